@@ -1,0 +1,68 @@
+# Each stage has a section, and reruns when it changes. `task`, `teacher` and `student` are shared.
+recipe: subgoals
+seed: 0                     # decides all randomness
+threads: 2                  # results are byte-identical only for the same number
+
+task:
+  level: UnlockPickup       # any BabyAI level
+  subgoal_steps: 16         # the student's time for one instruction
+  strict: false             # an instruction fails once the student handles anything else
+
+teacher:
+  kind: model               # model, random (random subgoals) or none (the student gets the mission)
+  model: google/flan-t5-small  # a Hugging Face name or a folder; encoder-decoder or causal
+  temperature: 1.0          # of its choice among the instructions
+  realtime_feedback: false  # tell it the student's latest advantage in its next prompt
+
+student:
+  hidden: 128               # units in each of its two layers
+
+rollouts:
+  steps: 16384              # environment steps, rounded down to a multiple of 32
+  explore: 0.5              # share of instructions drawn at random
+
+feedback:
+  rl: true                  # student to teacher: advantages, which become preference pairs
+  llm: true                 # teacher to student: ratings, which become stretches to imitate
+  discount: 0.97            # on the task's reward, for each step
+
+preferences:
+  min_tries: 5              # an instruction tried less often in a situation makes no pair
+  min_gap: 1.5              # nor does a gap of fewer standard errors
+  prompts_per_situation: 6  # situations that differ only in their colours count as one
+  endorse_share: 0.25       # at most this share of the stretches is endorsed
+  endorse_by: teacher       # teacher, or random: as many stretches, picked blindly
+
+train_teacher:
+  steps: 64                 # DPO updates
+  batch_prompts: 2          # prompts in an update, each with all its pairs
+  learning_rate: 0.002
+  beta: 0.5
+  choice_weight: 1.0        # on the better instruction's log-probability among the others
+  likelihood_weight: 0.1    # on its log-probability among all texts
+  lora_rank: 8
+
+train_student:
+  steps: 49152              # environment steps, rounded down to a multiple of envs
+  explore: 0.3              # share of instructions drawn at random
+  subgoal_bonus: 1.0        # reward for meeting a subgoal, on top of the task's
+  imitation_weight: 0.05    # on the endorsed stretches; falls to 0 over the round
+  envs: 64
+  horizon: 32               # steps of each environment between updates
+  epochs: 4
+  minibatch: 256
+  learning_rate: 0.001
+  gamma: 0.9
+  gae_lambda: 0.9
+  clip: 0.2
+  entropy_weight: 0.02
+
+evaluate:
+  episodes: 500             # fixed held-out episodes, for the reported score
+  gate_episodes: 1000       # fresh ones each round, for the gate
+
+promote:
+  confidence: 0.95          # that the candidate beats the champion
+  max_drift_from_parent: 10.0  # KL in nats, for either model
+  max_drift_from_start: 20.0
+  max_collapse: 0.98        # 1 is a wholly degenerate model

@@ -1,0 +1,1 @@
+"""Pure losses and estimators over tensors, shared by all recipes."""

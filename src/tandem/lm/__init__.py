@@ -1,0 +1,1 @@
+"""Language models: find, load, score and fine-tune."""

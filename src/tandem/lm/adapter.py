@@ -1,0 +1,33 @@
+"""LoRA adapters, stored as plain PEFT folders."""
+
+import json
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from safetensors.torch import save_file
+
+from tandem.lm.model import LanguageModel
+
+
+def ensure_adapter(lm: LanguageModel, rank: int, seed: int) -> None:
+    """Give the model an adapter unless it has one. A new adapter changes no output."""
+    if isinstance(lm.network, PeftModel):
+        return
+    torch.manual_seed(seed)
+    config = LoraConfig(
+        task_type="CAUSAL_LM" if lm.is_causal else "SEQ_2_SEQ_LM",
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules="all-linear",
+    )
+    lm.network = get_peft_model(lm.network, config).eval()
+
+
+def save_adapter(lm: LanguageModel, folder: Path) -> None:
+    """Unlike PEFT's own writer, this gives the same bytes in every process: it sorts sets."""
+    config = lm.network.active_peft_config.to_dict() | {"inference_mode": True}
+    text = json.dumps(config, indent=2, sort_keys=True, default=sorted)
+    (folder / "adapter_config.json").write_text(text + "\n")
+    weights = get_peft_model_state_dict(lm.network, save_embedding_layers=False)
+    save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})

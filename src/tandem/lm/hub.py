@@ -1,0 +1,70 @@
+"""Finds a model's files, in a local folder or on the Hugging Face hub. Imports no torch."""
+
+import json
+from pathlib import Path
+
+from tandem.errors import BadInput
+
+_FIX = "Give a Hugging Face name such as google/flan-t5-small, or a model's folder."
+
+
+def is_cached(name: str) -> bool:
+    """Whether the model can be loaded without the network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if Path(name).is_dir():
+        return True
+    weights = ("model.safetensors", "model.safetensors.index.json")
+    return any(isinstance(try_to_load_from_cache(name, file), str) for file in weights)
+
+
+def model_identity(name: str) -> list[tuple[str, int, int]]:
+    """Something that changes when the model's files do: the hub's commit, or sizes and times."""
+    folder = _config_file(name, "model").parent
+    if not Path(name).is_dir():
+        return [(f"{name}@{folder.name}", 0, 0)]
+    stats = {file.name: file.stat() for file in folder.iterdir() if file.is_file()}
+    return sorted((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats.items())
+
+
+def check_model(name: str, key: str) -> None:
+    """Refuse a name that is not a text-generating model. `key` is the parameter that holds it."""
+    from transformers.models.auto import modeling_auto as auto
+
+    try:
+        config = json.loads(_config_file(name, key).read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise BadInput(f"{key}: the config.json of '{name}' is broken ({error}). {_FIX}") from None
+    known = {
+        *auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values(),
+        *auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES.values(),
+    }
+    kinds = config.get("architectures") or ["model of no stated architecture"]
+    if not known.intersection(kinds):
+        raise BadInput(f"{key}: '{name}' is a {kinds[0]}, which does not write text. {_FIX}")
+
+
+def _config_file(name: str, key: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+
+    folder = Path(name)
+    if folder.is_dir():
+        if not folder.is_absolute() and folder.parts[:1] != ("data",):
+            raise BadInput(
+                f"{key}: a round cannot see the folder '{name}'. "
+                "Move it under data/, or give its absolute path."
+            )
+        for needed in ("config.json", "*.safetensors"):
+            if not any(folder.glob(needed)):
+                raise BadInput(f"{key}: the folder '{name}' has no {needed}. {_FIX}")
+        return folder / "config.json"
+    try:
+        return Path(hf_hub_download(name, "config.json", local_files_only=is_cached(name)))
+    except (HFValidationError, HfHubHTTPError):
+        raise BadInput(f"{key}: there is no model '{name}', or it is private. {_FIX}") from None
+    except LocalEntryNotFoundError:
+        raise BadInput(
+            f"{key}: '{name}' is not on this machine, and the hub does not offer it or cannot be "
+            f"reached. Check the spelling and the network. {_FIX}"
+        ) from None

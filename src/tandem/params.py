@@ -1,0 +1,201 @@
+"""Reads params.yaml and validates it as a whole. Each recipe adds its own sections."""
+
+import difflib
+import io
+import reprlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+
+from tandem.errors import BadInput
+
+MAX_BYTES = 100_000
+MAX_NESTING = 20
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class Promote(Section):
+    confidence: float = Field(ge=0.5, le=0.999)
+    max_drift_from_parent: float = Field(gt=0)
+    max_drift_from_start: float = Field(gt=0)
+    max_collapse: float = Field(gt=0, le=1)
+
+
+class Params(Section):
+    """The parameters that every recipe has."""
+
+    recipe: str
+    seed: int = Field(ge=0)
+    threads: int = Field(ge=1, le=1024)
+    promote: Promote
+
+
+P = TypeVar("P", bound=Params)
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence with the choice nearest to a wrong word."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6)
+    if nearest:
+        return f"Did you mean '{by_lower[nearest[0]]}'?"
+    shown = list(by_lower.values())
+    return f"Choose from: {', '.join(shown[:15])}{', ...' if len(shown) > 15 else '.'}"
+
+
+class ParamsFile:
+    """The document as the user wrote it, with its comments and line numbers."""
+
+    def __init__(self, text: str, name: str = "params.yaml") -> None:
+        self.name = name
+        self.data = _parse(text, name)
+        self._overridden: set[tuple[str, ...]] = set()
+        if not isinstance(self.data, dict):
+            raise BadInput(f"{name} must hold keys and values, such as 'recipe: subgoals'.")
+
+    @classmethod
+    def read(cls, path: Path) -> "ParamsFile":
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise BadInput(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
+            return cls(path.read_text(encoding="utf-8-sig"), str(path))
+        except UnicodeDecodeError:
+            raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except OSError as error:
+            raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+
+    def text(self) -> str:
+        out, yaml = io.StringIO(), YAML()
+        yaml.width = 1000
+        yaml.dump(self.data, out)
+        return out.getvalue()
+
+    def get(self, key: str) -> Any:
+        """The value at a dotted key, or None."""
+        value = self.data
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        return value
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        """Set dotted keys. A key that does not exist is left for `validate` to report."""
+        for key, value in values.items():
+            *sections, last = parts = key.split(".")
+            node = self.data
+            for part in sections:
+                node = node.setdefault(part, {})
+                if not isinstance(node, dict):
+                    raise BadInput(f"--set {key}: '{part}' is a value, not a section.")
+            node[last] = value
+            self._overridden.add(tuple(parts))
+
+    def validate(self, schema: type[P]) -> P:
+        try:
+            return schema.model_validate(_parse(self.text(), self.name, typ="safe"))
+        except ValidationError as error:
+            problems = error.errors()
+        # A misspelt key is also a missing one. The misspelling says it better.
+        misspelt = {p["loc"][:-1] for p in problems if p["type"] == "extra_forbidden"}
+        problems = [p for p in problems if p["type"] != "missing" or p["loc"][:-1] not in misspelt]
+        raise BadInput("\n".join(self._explain(p, schema) for p in problems[:10]))
+
+    def where(self, key: Iterable[Any]) -> str:
+        """The place to fix a key: its line, or the option that set it."""
+        parts = tuple(key)
+        for overridden in sorted(self._overridden):
+            if parts and overridden[: len(parts)] == parts:
+                return "--set"
+        node, line = self.data, None
+        for part in parts:
+            if not isinstance(node, dict) or part not in node:
+                break
+            lines = getattr(getattr(node, "lc", None), "data", None) or {}
+            line = lines[part][0] + 1 if part in lines else line
+            node = node[part]
+        return f"{self.name}, line {line}" if line else self.name
+
+    def _explain(self, problem: ErrorDetails, schema: type[BaseModel]) -> str:
+        place, kind = problem["loc"], problem["type"]
+        key = ".".join(map(str, place))
+        if kind == "extra_forbidden":
+            text = f"unknown key '{key}'. {_suggest_key(place, schema)}"
+        elif kind == "missing":
+            text = f"the key '{key}' is missing. Add it; docs/parameters.md describes it."
+        elif kind == "value_error":
+            text = (f"{key}: " if key else "") + str(problem["ctx"]["error"])
+        else:
+            wanted = _WANTED.get(kind, problem["msg"].removeprefix("Input should be "))
+            found = "empty" if problem["input"] is None else reprlib.repr(problem["input"])
+            text = f"{key} is {found}, but should be {wanted}."
+        return f"{self.where(place)}: {text}"
+
+
+_WANTED = {
+    "bool_type": "true or false",
+    "int_type": "a whole number in digits, without quotes",
+    "float_type": "a number such as 0.5, without quotes",
+    "string_type": "text",
+    "model_type": "a section with indented keys",
+}
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE options, with each value read as YAML."""
+    values = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise BadInput(f"--set {assignment}: write KEY=VALUE, such as --set seed=1.")
+        values[key.strip()] = _parse(value, f"--set {key}", typ="safe")
+    return values
+
+
+def _suggest_key(place: tuple[Any, ...], schema: type[BaseModel]) -> str:
+    keys = _keys(schema)
+    *section, word = map(str, place)
+    siblings = [key[-1] for key in keys if list(key[:-1]) == section]
+    elsewhere = [".".join(key) for key in keys if key[-1] == word]
+    if elsewhere and not difflib.get_close_matches(word, siblings):
+        return f"Did you mean {' or '.join(map(repr, elsewhere))}?"
+    return suggest(word, siblings)
+
+
+def _keys(schema: type[BaseModel]) -> list[tuple[str, ...]]:
+    keys: list[tuple[str, ...]] = []
+    for name, field in schema.model_fields.items():
+        keys.append((name,))
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            keys += [(name, *key) for key in _keys(field.annotation)]
+    return keys
+
+
+def _parse(text: str, name: str, typ: str = "rt") -> Any:
+    """YAML 1.2, as DVC reads it: 1e-3 is a number and `no` is a word."""
+    try:
+        depth = 0
+        for event in YAML(typ="safe", pure=True).parse(text):
+            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+            if depth > MAX_NESTING:
+                raise BadInput(f"{name} is nested deeper than the limit of {MAX_NESTING} levels.")
+        return YAML(typ=typ, pure=True).load(text)
+    except MarkedYAMLError as error:
+        where = f"{name}, line {error.problem_mark.line + 1}"
+        if isinstance(error, DuplicateKeyError):
+            key = str(error.problem).split('"')[1]
+            raise BadInput(f"{where}: the key '{key}' is repeated. Keep one.") from None
+        raise BadInput(
+            f"{where}: this is not valid YAML ({error.problem}). "
+            "Indent with spaces, and put text that has special characters in quotes."
+        ) from None
+    except (YAMLError, ValueError) as error:
+        raise BadInput(f"{name} is not valid YAML: {str(error).splitlines()[0]}") from None

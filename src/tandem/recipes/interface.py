@@ -1,0 +1,99 @@
+"""What a recipe gives to the stages, and what it gets from them."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Protocol, cast
+
+from tandem.params import P, Params
+from tandem.seeds import derive
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The folders of a teacher and a student. A folder with no weights is the untrained model."""
+
+    teacher: Path
+    student: Path
+
+    @classmethod
+    def inside(cls, folder: Path) -> "Pair":
+        return cls(folder / "teacher", folder / "student")
+
+
+@dataclass(frozen=True)
+class Job(Generic[P]):
+    """One stage of one round."""
+
+    params: P
+    round: int
+    stage: str
+    parent: Pair
+    cache: Path  # for savings only: no result may depend on what is in it
+
+    def seed(self, *parts: int | str) -> int:
+        return derive(self.params.seed, self.round, self.stage, *parts)
+
+
+@dataclass
+class Report:
+    """What a stage tells the user. It goes to git, and from there to `dvc metrics` and MLflow."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    curve: list[dict[str, float]] = field(default_factory=list)  # each row has a `step`
+    samples: list[dict[str, Any]] = field(default_factory=list)
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Health:
+    """What the gate's guards look at in a new model."""
+
+    drift_from_parent: float  # KL, in nats
+    drift_from_start: float  # KL from the untrained model
+    collapse: float  # from 0 to 1, which is wholly degenerate
+
+
+@dataclass
+class Evaluation:
+    """For each named pair, one score for each case. All pairs meet the same cases in one order."""
+
+    gate: dict[str, Sequence[float]]  # cases that are new each round
+    fixed: dict[str, Sequence[float]]  # cases that neither training nor the gate uses
+    teacher: Health
+    student: Health
+    samples: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Steps(Protocol):
+    """The work of a recipe. Each function fills the empty folders that it is given.
+
+    A training function that writes nothing leaves its model as it is. Its curve needs a `loss`
+    column for the teacher and a `reward` column for the student.
+    """
+
+    def rollouts(self, job: Job[Any], out: Path) -> Report: ...
+    def feedback(self, job: Job[Any], rollouts: Path, out: Path) -> Report: ...
+    def preferences(self, job: Job[Any], feedback: Path, out: Pair) -> Report: ...
+    def train_teacher(self, job: Job[Any], data: Path, out: Path) -> Report: ...
+    def train_student(self, job: Job[Any], data: Path, out: Path) -> Report: ...
+    def evaluate(self, job: Job[Any], new: Pair, pairs: Mapping[str, Pair]) -> Evaluation: ...
+    def play(self, job: Job[Any], pair: Pair, out: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A recipe's description. It imports quickly: the heavy part is in `steps_module`."""
+
+    schema: type[Params]
+    defaults: Path  # a complete params.yaml
+    steps_module: str  # implements `Steps`
+    shown_as: str  # the name of the file that `play` writes
+    check: Callable[[Any], None] = lambda params: None  # raises BadInput, for an unknown model say
+    tiny: Mapping[str, Any] = field(default_factory=dict)  # what `--tiny` sets
+    structural: tuple[str, ...] = ()  # keys that trained weights cannot outlive a change of
+
+    @property
+    def steps(self) -> Steps:
+        return cast(Steps, importlib.import_module(self.steps_module))

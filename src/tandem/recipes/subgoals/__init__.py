@@ -1,0 +1,25 @@
+"""A teacher names subgoals, a student carries them out, and each gives the other feedback.
+
+After arXiv 2401.06603. `steps.py` holds the algorithm, in the order of a round.
+"""
+
+from tandem.recipes.interface import Recipe
+from tandem.recipes.subgoals.params import SubgoalsParams, check
+from tandem.template import template_folder
+
+RECIPE = Recipe(
+    schema=SubgoalsParams,
+    defaults=template_folder() / "params.yaml",
+    steps_module=f"{__name__}.steps",
+    shown_as="champion.gif",
+    check=check,
+    tiny={
+        "task.level": "GoToRedBallNoDists",
+        "rollouts.steps": 4096,
+        "train_teacher.steps": 4,
+        "train_student.steps": 8192,
+        "evaluate.episodes": 64,
+        "evaluate.gate_episodes": 64,
+    },
+    structural=("teacher.model", "student.hidden", "train_teacher.lora_rank"),
+)

@@ -1,0 +1,115 @@
+"""The recipe's sections of params.yaml. The defaults and their comments are in that file."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tandem.errors import BadInput
+from tandem.lm.hub import check_model
+from tandem.params import Params, Section, suggest
+
+Count = Annotated[int, Field(ge=1)]
+CountOrZero = Annotated[int, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+
+
+class Task(Section):
+    level: str
+    subgoal_steps: Count
+    strict: bool
+
+
+class Teacher(Section):
+    kind: Literal["model", "random", "none"]
+    model: str
+    temperature: Positive
+    realtime_feedback: bool
+
+
+class Student(Section):
+    hidden: Count
+
+
+class Rollouts(Section):
+    steps: CountOrZero
+    explore: Share
+
+
+class Feedback(Section):
+    rl: bool
+    llm: bool
+    discount: float = Field(gt=0, lt=1)
+
+
+class Preferences(Section):
+    min_tries: int = Field(ge=2)
+    min_gap: Weight
+    prompts_per_situation: Count
+    endorse_share: Share
+    endorse_by: Literal["teacher", "random"]
+
+
+class TrainTeacher(Section):
+    steps: CountOrZero
+    batch_prompts: Count
+    learning_rate: Weight
+    beta: Positive
+    choice_weight: Weight
+    likelihood_weight: Weight
+    lora_rank: Count
+
+
+class TrainStudent(Section):
+    steps: CountOrZero
+    explore: Share
+    subgoal_bonus: Weight
+    imitation_weight: Weight
+    envs: int = Field(ge=1, le=4096)
+    horizon: Count
+    epochs: Count
+    minibatch: int = Field(ge=2)
+    learning_rate: Weight
+    gamma: Share
+    gae_lambda: Share
+    clip: Positive
+    entropy_weight: Weight
+
+
+class Evaluate(Section):
+    episodes: int = Field(ge=2, le=1_000_000)
+    gate_episodes: int = Field(ge=2, le=1_000_000)
+
+
+class SubgoalsParams(Params):
+    task: Task
+    teacher: Teacher
+    student: Student
+    rollouts: Rollouts
+    feedback: Feedback
+    preferences: Preferences
+    train_teacher: TrainTeacher
+    train_student: TrainStudent
+    evaluate: Evaluate
+
+    @model_validator(mode="after")
+    def _realtime_needs_advantages(self) -> Self:
+        if self.teacher.realtime_feedback and not self.feedback.rl:
+            raise ValueError(
+                "teacher.realtime_feedback needs feedback.rl: true. "
+                "For feedback in the prompt with no DPO, set train_teacher.steps to 0."
+            )
+        return self
+
+
+def check(params: SubgoalsParams) -> None:
+    """Refuse a level or a model that does not exist."""
+    from tandem.recipes.subgoals.world import levels
+
+    level = params.task.level
+    if level not in levels():
+        names = [name for name in levels() if not name.startswith("BabyAI-")]
+        raise BadInput(f"task.level: there is no BabyAI level '{level}'. {suggest(level, names)}")
+    if params.teacher.kind == "model":
+        check_model(params.teacher.model, "teacher.model")

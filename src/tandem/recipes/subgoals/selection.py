@@ -1,0 +1,49 @@
+"""Turns feedback into training data: pairs for the teacher, endorsed stretches for the student."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from tandem.datasets.records import Preference
+from tandem.recipes.subgoals.params import Preferences
+from tandem.recipes.subgoals.prompts import recolour, restore_colours
+from tandem.recipes.subgoals.records import Advantage, RatedStretch
+
+
+def make_pairs(
+    advantages: Sequence[Advantage], prompts: Sequence[str], settings: Preferences, seed: int
+) -> list[Preference]:
+    """Pair each situation's best instruction with those that were clearly worse.
+
+    `prompts` are the real ones. A few stand for each situation, so that a common situation does
+    not crowd out a rare one.
+    """
+    tried: dict[str, list[Advantage]] = defaultdict(list)
+    for row in advantages:
+        if row.tries >= settings.min_tries:
+            tried[row.prompt].append(row)
+    examples: dict[str, list[str]] = defaultdict(list)
+    for i in np.random.default_rng(seed).permutation(len(prompts)):
+        examples[recolour(prompts[i])].append(prompts[i])
+
+    pairs = []
+    for situation, rows in tried.items():
+        best = max(rows, key=lambda row: row.advantage)
+        for row in rows:
+            gap = best.advantage - row.advantage
+            error = float(np.subtract(best.resampled, row.resampled).std(ddof=1))
+            if gap <= max(settings.min_gap * error, 1e-6):
+                continue
+            for prompt in examples[situation][: settings.prompts_per_situation]:
+                chosen, rejected = (restore_colours(r.instruction, prompt) for r in (best, row))
+                pairs.append(Preference(prompt, chosen, rejected, gap, error))
+    return pairs
+
+
+def endorse(rated: Sequence[RatedStretch], settings: Preferences, seed: int) -> list[RatedStretch]:
+    """The best-rated stretches that got a yes; or, as a control, as many picked at random."""
+    shuffled = [rated[i] for i in np.random.default_rng(seed).permutation(len(rated))]
+    best = sorted(shuffled, key=lambda stretch: -stretch.rating)
+    endorsed = [s for s in best[: int(settings.endorse_share * len(best))] if s.rating > 0.5]
+    return endorsed if settings.endorse_by == "teacher" else shuffled[: len(endorsed)]

@@ -1,0 +1,184 @@
+"""One round of the recipe, from top to bottom."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tandem.datasets.records import Preference, read_records, write_records
+from tandem.learning.optimizer import resume_adam, save_adam
+from tandem.progress import Ticker
+from tandem.recipes.interface import Job, Pair, Report
+from tandem.recipes.subgoals import values
+from tandem.recipes.subgoals.episodes import shards
+from tandem.recipes.subgoals.evaluation import evaluate
+from tandem.recipes.subgoals.gif import play
+from tandem.recipes.subgoals.lesson import School
+from tandem.recipes.subgoals.params import SubgoalsParams
+from tandem.recipes.subgoals.prompts import rating_prompt
+from tandem.recipes.subgoals.records import Advantage, Prompt, RatedStretch, Stretch
+from tandem.recipes.subgoals.selection import endorse, make_pairs
+from tandem.recipes.subgoals.student import save_student
+from tandem.recipes.subgoals.training import train_ppo
+
+__all__ = [
+    "evaluate",
+    "feedback",
+    "play",
+    "preferences",
+    "rollouts",
+    "train_student",
+    "train_teacher",
+]
+
+SHARD_ENVS, SHARD_HORIZON = 32, 512
+SAMPLES = 24
+
+
+def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
+    """The parent pair plays. Some instructions are random, so that every option gets tried."""
+    settings, school = job.params.rollouts, School(job)
+    steps, successes, met = 0, [], []
+    ticker = Ticker(settings.steps, "steps")
+    for shard, horizon in shards(settings.steps // SHARD_ENVS, SHARD_HORIZON):
+        lesson = school.lesson(
+            job.parent,
+            "training",
+            job.seed(shard),
+            SHARD_ENVS,
+            explore=settings.explore,
+            repeat=True,
+            record=True,
+        )
+        for _ in range(horizon):
+            steps += len(lesson.step().actions)
+            ticker.tick(steps)
+        first = shard * SHARD_ENVS * SHARD_HORIZON  # no shard has more episodes than steps
+        stretches = [replace(s, episode=first + s.episode) for s in lesson.stretches]
+        write_records(out / f"stretches-{shard:05}.parquet", Stretch, stretches)
+        successes += lesson.successes.values()
+        met += [stretch.met for stretch in stretches]
+    if not steps:
+        write_records(out / "stretches-00000.parquet", Stretch, [])
+    return Report(
+        {
+            "env_steps": steps,
+            "episodes": len(successes),
+            "stretches": len(met),
+            "success": _mean(successes),
+            "subgoals_met": _mean(met),
+        }
+    )
+
+
+def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
+    """RL feedback gives each instruction an advantage; LLM feedback gives each stretch a rating."""
+    settings, teacher = job.params.feedback, School(job).teacher(job.parent.teacher)
+    files = sorted(rollouts.glob("*.parquet")) if teacher.settings.kind == "model" else []
+    stretches = [stretch for file in files for stretch in read_records(file, Stretch)]
+
+    judged = stretches if settings.rl else []
+    worth, advantages = values.estimate(judged, settings.discount, job.seed())
+    write_records(out / "advantages.parquet", Advantage, advantages)
+    write_records(out / "prompts.parquet", Prompt, map(Prompt, sorted({s.prompt for s in judged})))
+    if teacher.settings.realtime_feedback:
+        worth.save(out)
+
+    rated, ticker = [], Ticker(len(stretches), "stretches rated")
+    for stretch in stretches if settings.llm else []:
+        rating = teacher.rate(rating_prompt(stretch.instruction, stretch.view_array()))
+        rated.append(RatedStretch(**vars(stretch), rating=rating))
+        ticker.tick(len(rated))
+    write_records(out / "ratings.parquet", RatedStretch, rated)
+    return Report(
+        {
+            "situations": len(worth.situations),
+            "rated": len(rated),
+            "rating_if_met": _mean([s.rating for s in rated if s.met]),
+            "rating_if_not_met": _mean([s.rating for s in rated if not s.met]),
+        }
+    )
+
+
+def preferences(job: Job[SubgoalsParams], feedback: Path, out: Pair) -> Report:
+    """Advantages become the teacher's pairs; ratings become the student's examples."""
+    settings = job.params.preferences
+    advantages = read_records(feedback / "advantages.parquet", Advantage)
+    prompts = [prompt.text for prompt in read_records(feedback / "prompts.parquet", Prompt)]
+    pairs = make_pairs(advantages, prompts, settings, job.seed("pairs"))
+    write_records(out.teacher / "pairs.parquet", Preference, pairs)
+
+    rated = read_records(feedback / "ratings.parquet", RatedStretch)
+    endorsed = endorse(rated, settings, job.seed("endorse"))
+    write_records(out.student / "endorsed.parquet", RatedStretch, endorsed)
+    _pass_on_values(feedback, out.student)
+    return Report(
+        {
+            "pairs": len(pairs),
+            "endorsed": len(endorsed),
+            "endorsed_met": _mean([stretch.met for stretch in endorsed]),
+        },
+        samples=[vars(pair) for pair in pairs[:: -(-len(pairs) // SAMPLES) or 1]],
+    )
+
+
+def train_teacher(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
+    """DPO on the teacher's LoRA adapter, with the parent as the reference."""
+    settings, pairs = job.params.train_teacher, read_records(data / "pairs.parquet", Preference)
+    if not pairs or not settings.steps:
+        why = "train_teacher.steps is 0" if pairs else "there are no preference pairs"
+        return Report({"steps": 0}, note=f"The teacher stays as it is: {why}.")
+
+    from tandem.lm.adapter import ensure_adapter, save_adapter
+    from tandem.lm.finetune import train_dpo
+    from tandem.lm.model import load
+
+    lm = load(job.params.teacher.model, job.parent.teacher)
+    ensure_adapter(lm, settings.lora_rank, job.seed("adapter"))
+    optimizer = resume_adam(lm.network, settings.learning_rate, job.parent.teacher)
+    curve = train_dpo(
+        lm,
+        optimizer,
+        pairs,
+        steps=settings.steps,
+        batch_prompts=settings.batch_prompts,
+        beta=settings.beta,
+        choice_weight=settings.choice_weight,
+        likelihood_weight=settings.likelihood_weight,
+        seed=job.seed(),
+    )
+    save_adapter(lm, out)
+    save_adam(optimizer, out)
+    return Report({"steps": len(curve), "clipped_prompts": len(lm.clipped)}, curve)
+
+
+def train_student(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
+    """PPO under the parent teacher's instructions, plus imitation of the endorsed stretches."""
+    settings, school = job.params.train_student, School(job)
+    if settings.steps < settings.envs:
+        why = "train_student.steps is less than one step for each environment"
+        return Report({"env_steps": 0}, note=f"The student stays as it is: {why}.")
+
+    student = school.student(job.parent.student)
+    optimizer = resume_adam(student, settings.learning_rate, job.parent.student)
+    lesson = school.lesson(
+        job.parent, "training", job.seed(), settings.envs, explore=settings.explore, repeat=True
+    )
+    endorsed = read_records(data / "endorsed.parquet", RatedStretch)
+    curve = train_ppo(student, optimizer, lesson, endorsed, settings, job.seed("updates"))
+    save_student(student, out)
+    save_adam(optimizer, out)
+    _pass_on_values(data, out)
+    return Report({"env_steps": curve[-1]["step"], "episodes": len(lesson.successes)}, curve)
+
+
+def _pass_on_values(source: Path, target: Path) -> None:
+    """For real-time feedback the student keeps the values that its advantage is measured by."""
+    if (source / values.FILE).exists():
+        shutil.copyfile(source / values.FILE, target / values.FILE)
+
+
+def _mean(numbers: Sequence[float]) -> float:
+    return float(np.mean(numbers)) if numbers else float("nan")

@@ -1,0 +1,130 @@
+"""BabyAI episodes on envpool, with a memory of what the agent has seen in each."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import envpool
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Minigrid's encoding. A view is [7, 7, 3]: column, row, then (kind, colour, door state).
+KINDS = ("unseen", "empty", "wall", "floor", "door", "key", "ball", "box", "goal", "lava", "agent")
+COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")
+DOOR_STATES = ("open", "closed", "locked")
+DOOR, BOX = KINDS.index("door"), KINDS.index("box")
+ACTIONS = 7  # left, right, forward, pick up, drop, toggle, done
+FORWARD = 2
+NO_ACTION = ACTIONS
+HANDS, FRONT = (3, 6), (3, 5)  # the agent's own cell shows what it carries
+BESIDE_FRONT = ((2, 5), (4, 5), (3, 4))
+
+# A thing is a kind and a colour in one number. Two red balls are one thing.
+THINGS = len(KINDS) * len(COLOURS)
+NOTHING = -1
+UNSEEN = -1
+
+
+def things(views: Array) -> Array:
+    """[..., 3] cells to [...] things. All but doors, keys, balls and boxes are NOTHING."""
+    kinds = views[..., 0].astype(np.int64)
+    return np.where((kinds >= DOOR) & (kinds <= BOX), kinds * len(COLOURS) + views[..., 1], NOTHING)
+
+
+def is_door(thing: int) -> bool:
+    return thing // len(COLOURS) == DOOR
+
+
+def name(thing: int) -> str:
+    kind, colour = divmod(thing, len(COLOURS))
+    return f"{COLOURS[colour]} {KINDS[kind]}"
+
+
+@cache
+def levels() -> dict[str, str]:
+    """envpool's id for each level, by that id and by its short name."""
+    ids = [id_ for id_ in envpool.list_all_envs() if id_.startswith("BabyAI-")]
+    return {id_.split("-")[1]: id_ for id_ in ids} | {id_: id_ for id_ in ids}
+
+
+class Situation(NamedTuple):
+    """All that the teacher is told. It comes from the agent's own observations."""
+
+    mission: str
+    carrying: int
+    seen: tuple[tuple[int, int], ...]  # each other thing, with a door's state when last in view
+
+
+class Transition(NamedTuple):
+    reward: Array
+    terminated: Array
+    truncated: Array
+    discovered: Array  # whether a thing came into view for the first time
+    handled: Array  # whether a thing was picked up, dropped, opened or closed
+
+
+class World:
+    """One environment for each seed. Methods take the ids of the environments to act on.
+
+    An ended episode must be reset before its next step: envpool would spend that step on a reset.
+    Only an environment's first episode is fixed by its seed alone.
+    """
+
+    def __init__(self, level: str, seeds: Sequence[int], render: bool = False) -> None:
+        self.size = size = len(seeds)
+        self._envs = envpool.make(
+            levels()[level],
+            env_type="gymnasium",
+            num_envs=size,
+            num_threads=1,
+            env_seed=list(seeds),
+            **({"render_mode": "rgb_array"} if render else {}),
+        )
+        self.views = np.zeros((size, 7, 7, 3), np.uint8)
+        self.last_actions = np.zeros(size, np.int64)
+        self.missions = [""] * size
+        self._seen = np.zeros((size, THINGS), np.int8)
+        self.reset(np.arange(size))
+
+    def reset(self, ids: Array) -> None:
+        observation, _ = self._envs.reset(ids.astype(np.int32))
+        for i, text in zip(ids, observation["mission"], strict=True):
+            self.missions[i] = text.tobytes().partition(b"\0")[0].decode()
+        self._seen[ids] = UNSEEN
+        self.last_actions[ids] = NO_ACTION
+        self._look(ids, observation["image"])
+
+    def step(self, ids: Array, actions: Array) -> Transition:
+        observation, reward, terminated, truncated, _ = self._envs.step(
+            actions.astype(np.int32), ids.astype(np.int32)
+        )
+        self.last_actions[ids] = actions
+        # A mission can be fulfilled on the last step allowed.
+        terminated = terminated | (reward > 0)
+        handled = (actions > FORWARD) & (self.views[ids] != observation["image"]).any((1, 2, 3))
+        discovered = self._look(ids, observation["image"])
+        return Transition(reward, terminated, truncated & ~terminated, discovered, handled)
+
+    def situation(self, i: int) -> Situation:
+        kind, colour, _ = self.views[i][HANDS].tolist()
+        carrying = kind * len(COLOURS) + colour if DOOR < kind <= BOX else NOTHING
+        known = np.flatnonzero(self._seen[i] != UNSEEN).tolist()
+        seen = tuple((thing, int(self._seen[i, thing])) for thing in known if thing != carrying)
+        return Situation(self.missions[i], carrying, seen)
+
+    def frame(self) -> Array:
+        """A picture of the first environment, [height, width, 3]."""
+        return np.asarray(self._envs.render()[0])
+
+    def _look(self, ids: Array, views: Array) -> Array:
+        self.views[ids] = views
+        cells = views.reshape(len(ids), -1, 3)
+        rows, places = np.nonzero((cells[..., 0] >= DOOR) & (cells[..., 0] <= BOX))
+        found = cells[rows, places]
+        where = ids[rows], things(found)
+        discovered = np.zeros(len(ids), bool)
+        discovered[rows[self._seen[where] == UNSEEN]] = True
+        self._seen[where] = found[:, 2]
+        return discovered

@@ -1,0 +1,1 @@
+"""Rounds: the stages, the gate, the workspace that keeps them and their tracking."""

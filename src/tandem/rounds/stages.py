@@ -1,0 +1,148 @@
+"""The seven stages: each reads its inputs, calls the recipe and writes its outputs."""
+
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from tandem.datasets.records import write_json
+from tandem.params import Params
+from tandem.progress import say
+from tandem.recipes.interface import Health, Job, Pair, Recipe, Report
+from tandem.rounds import gate, state
+from tandem.rounds.layout import CACHE, PARENT, REPORTS, ROUND
+from tandem.rounds.reports import write_report
+from tandem.rounds.statistics import estimate
+
+
+class Round:
+    """The round that follows `root`/parent. It knows nothing of DVC, git or Prefect."""
+
+    def __init__(self, root: Path, recipe: Recipe, params: Params) -> None:
+        self._root, self._recipe, self._params = root, recipe, params
+        self._before = state.State.load(root / PARENT)
+        self._number = self._before.round + 1
+        self._parent = state.training_pair(root / PARENT)
+        self._data = root / ROUND
+        self._new = Pair(self._data / "train_teacher", self._data / "train_student")
+
+    def run(self, stage: str) -> Report:
+        out, reports = self._data / stage, self._root / REPORTS / stage
+        for folder in (out, reports):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+        job = Job(self._params, self._number, stage, self._parent, self._root / CACHE)
+        report: Report = getattr(self, stage)(job, out)
+        write_report(report, reports)
+        if report.note:
+            say(f"    {report.note}")
+        return report
+
+    def rollouts(self, job: Job[Any], out: Path) -> Report:
+        return self._recipe.steps.rollouts(job, out)
+
+    def feedback(self, job: Job[Any], out: Path) -> Report:
+        return self._recipe.steps.feedback(job, self._data / "rollouts", out)
+
+    def preferences(self, job: Job[Any], out: Path) -> Report:
+        datasets = Pair.inside(out)
+        datasets.teacher.mkdir()
+        datasets.student.mkdir()
+        return self._recipe.steps.preferences(job, self._data / "feedback", datasets)
+
+    def train_teacher(self, job: Job[Any], out: Path) -> Report:
+        return self._train("teacher", self._recipe.steps.train_teacher, job, out)
+
+    def train_student(self, job: Job[Any], out: Path) -> Report:
+        return self._train("student", self._recipe.steps.train_student, job, out)
+
+    def evaluate(self, job: Job[Any], out: Path) -> Report:
+        """Score the four pairings and the champion. Pairs of the same two models play once."""
+        first: dict[tuple[int, int], str] = {}
+        pairs = self._pairs()
+        plays_as = {
+            name: first.setdefault((state.origin(pair.teacher), state.origin(pair.student)), name)
+            for name, pair in pairs.items()
+        }
+        distinct = {name: pairs[name] for name in first.values()}
+        result = self._recipe.steps.evaluate(job, self._new, distinct)
+
+        metrics = {}
+        for cases, scores in (("gate", result.gate), ("fixed", result.fixed)):
+            named = {name: list(map(float, scores[same])) for name, same in plays_as.items()}
+            write_json(out / f"{cases}.json", named)
+            metrics |= {f"{cases}_{name}": float(np.mean(x)) for name, x in named.items()}
+        health = {role: vars(getattr(result, role)) for role in gate.ROLES}
+        write_json(out / "health.json", health)
+        metrics |= {f"{role}_{key}": x for role in health for key, x in health[role].items()}
+        return Report(metrics, samples=result.samples)
+
+    def promote(self, job: Job[Any], out: Path) -> Report:
+        """Pass the gate's verdict on as the next round's parent."""
+        cases, fixed, health = (
+            _numbers(self._data / "evaluate" / f"{name}.json")
+            for name in ("gate", "fixed", "health")
+        )
+        new = {
+            role: gate.NewModel(_is_finite(model), Health(**health[role]))
+            for role, model in vars(self._new).items()
+            if state.origin(model) == self._number
+        }
+        # The fixed cases have no say in the test, but a pair that breaks on them is unsound.
+        for name in cases:
+            if not np.isfinite(fixed[name]).all():
+                cases[name] = [np.nan]
+        verdict = gate.decide(cases, new, self._params.promote, job.seed())
+
+        pairs = self._pairs()
+        for name, target in (
+            (verdict.champion, state.champion_pair(out)),
+            (verdict.training, state.training_pair(out)),
+        ):
+            state.copy_model(pairs[name].teacher, target.teacher)
+            state.copy_model(pairs[name].student, target.student)
+        champion = self._number if verdict.promoted else self._before.champion
+        score = estimate(fixed[verdict.champion])._asdict()
+        earlier = self._before.scores or [{"step": 0, **estimate(fixed[gate.CHAMPION])._asdict()}]
+        scores = [*earlier, {"step": self._number, **score}]
+        state.State(self._number, champion, scores).save(out)
+        metrics = {
+            **score,
+            "baseline": scores[0]["score"],
+            "promoted": int(verdict.promoted),
+            "champion": champion,
+            "p_value": verdict.p_value,
+        }
+        return Report(metrics, curve=scores, note=verdict.reason)
+
+    def _train(
+        self, role: str, train: Callable[[Job[Any], Path, Path], Report], job: Job[Any], out: Path
+    ) -> Report:
+        report = train(job, self._data / "preferences" / role, out)
+        if any(out.iterdir()):
+            state.mark_origin(out, self._number)
+        else:
+            state.copy_model(getattr(self._parent, role), out)
+        return report
+
+    def _pairs(self) -> dict[str, Pair]:
+        """The parent comes first, so that a model that was not trained is shown as the parent's."""
+        pairs = {
+            name: Pair(*(getattr(self._new if r in roles else self._parent, r) for r in gate.ROLES))
+            for name, roles in reversed(gate.PAIRINGS.items())
+        }
+        return pairs | {gate.CHAMPION: state.champion_pair(self._root / PARENT)}
+
+
+def _numbers(path: Path) -> Any:
+    """A JSON file of numbers, with NaN back in the place of null."""
+    return json.loads(path.read_text().replace("null", "NaN"))
+
+
+def _is_finite(model: Path) -> bool:
+    files = model.rglob("*.safetensors")
+    return all(np.isfinite(tensor).all() for file in files for tensor in load_file(file).values())
