@@ -28,7 +28,7 @@ feedback:
 
 preferences:
   min_tries: 5              # an instruction tried less often in a situation makes no pair
-  min_gap: 1.5              # nor does a gap of fewer standard errors
+  min_gap: 2.0              # nor does a gap of fewer standard errors
   prompts_per_situation: 6  # situations that differ only in their colours count as one
   endorse_share: 0.25       # at most this share of the stretches is endorsed
   endorse_by: teacher       # teacher, or random: as many stretches, picked blindly

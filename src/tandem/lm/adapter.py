@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from safetensors.torch import save_file
+from transformers.pytorch_utils import Conv1D
 
 from tandem.lm.model import LanguageModel
 
@@ -20,6 +21,7 @@ def ensure_adapter(lm: LanguageModel, rank: int, seed: int) -> None:
         r=rank,
         lora_alpha=2 * rank,
         target_modules="all-linear",
+        fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in lm.network.modules()),
     )
     lm.network = get_peft_model(lm.network, config).eval()
 

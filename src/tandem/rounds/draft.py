@@ -95,6 +95,6 @@ class Draft:
     def _reproduce(self, stage: str) -> None:
         if not dvc.reproduce(self._folder, stage):
             raise Failure(
-                f"The stage '{stage}' of round {self.number} failed. Nothing was committed, and the "
-                "next 'tandem run' keeps the stages that finished."
+                f"The stage '{stage}' of round {self.number} failed. Nothing was committed, "
+                "and the next 'tandem run' keeps the stages that finished."
             )

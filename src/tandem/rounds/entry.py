@@ -1,5 +1,7 @@
 """What the scripts in stages/ call. DVC runs them at the top of the workspace."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -23,6 +25,7 @@ def run_stage(name: str) -> None:
             write_json(FINGERPRINT, fingerprint())
             return
         use_threads(params.threads)
+        collect_garbage_rarely()
         if name == STAGES[0]:
             recipe.check(params)
 
@@ -36,3 +39,9 @@ def use_threads(threads: int) -> None:
     os.environ.update(OMP_NUM_THREADS=str(threads), MKL_NUM_THREADS=str(threads))
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(threads)
+
+
+def collect_garbage_rarely() -> None:
+    """Searching the objects of torch and transformers for cycles takes seconds in each process."""
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)

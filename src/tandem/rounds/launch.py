@@ -5,6 +5,7 @@ import runpy
 import sys
 
 from tandem.errors import exit_on_error
+from tandem.rounds.entry import collect_garbage_rarely
 from tandem.rounds.layout import FLOW, PRIVATE
 from tandem.rounds.tether import run_tethered
 from tandem.rounds.workspace import Workspace
@@ -30,6 +31,7 @@ def launch(workspace: Workspace, rounds: int) -> int:
 
 
 def _main(directory: str, rounds: str) -> None:
+    collect_garbage_rarely()
     with exit_on_error():
         workspace = Workspace(directory)
         with workspace.lock():  # refuse now what the flow would refuse once Prefect is up

@@ -22,8 +22,8 @@ from tandem.rounds.statistics import estimate
 class Round:
     """The round that follows `root`/parent. It knows nothing of DVC, git or Prefect."""
 
-    def __init__(self, root: Path, recipe: Recipe, params: Params) -> None:
-        self._root, self._recipe, self._params = root, recipe, params
+    def __init__(self, root: Path, recipe: Recipe, params: Params, cache: Path = CACHE) -> None:
+        self._root, self._recipe, self._params, self._cache = root, recipe, params, cache
         self._before = state.State.load(root / PARENT)
         self._number = self._before.round + 1
         self._parent = state.training_pair(root / PARENT)
@@ -35,7 +35,7 @@ class Round:
         for folder in (out, reports):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
-        job = Job(self._params, self._number, stage, self._parent, self._root / CACHE)
+        job = Job(self._params, self._number, stage, self._parent, self._cache)
         report: Report = getattr(self, stage)(job, out)
         write_report(report, reports)
         if report.note:

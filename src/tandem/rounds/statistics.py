@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 RESAMPLES = 20_000
 
@@ -17,11 +16,21 @@ class Estimate(NamedTuple):
 
 def estimate(scores: ArrayLike) -> Estimate:
     """The mean and its 95% interval: Wilson's for successes and failures, else Student's."""
+    from scipy import stats
+
     values = np.asarray(scores, dtype=float)
+    if not np.isin(values, (0, 1)).all():
+        return mean_interval(values)
+    interval = stats.binomtest(int(values.sum()), len(values)).proportion_ci(method="wilson")
+    return Estimate(float(values.mean()), float(interval.low), float(interval.high))
+
+
+def mean_interval(samples: ArrayLike) -> Estimate:
+    """The mean and Student's 95% interval."""
+    from scipy import stats
+
+    values = np.asarray(samples, dtype=float)
     mean = float(values.mean())
-    if np.isin(values, (0, 1)).all():
-        interval = stats.binomtest(int(values.sum()), len(values)).proportion_ci(method="wilson")
-        return Estimate(mean, float(interval.low), float(interval.high))
     half = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
     return Estimate(mean, mean - half, mean + half)
 
@@ -31,6 +40,8 @@ def p_better(scores: ArrayLike, others: ArrayLike, seed: int) -> float:
 
     Where all differences have one size, as with successes, it is McNemar's exact test.
     """
+    from scipy import stats
+
     differences = np.subtract(scores, others, dtype=float)
     differences = differences[differences != 0]
     if not len(differences):

@@ -114,8 +114,8 @@ class Workspace:
         for key in ("recipe", *recipe.structural):
             if file.get(key) != last.get(key):
                 raise BadInput(
-                    f"{file.where(key.split('.'))}: {key} is {file.get(key)}, but the models so far "
-                    f"were trained with {last.get(key)}. Set it back, or start a new workspace."
+                    f"{file.where(key.split('.'))}: {key} is {file.get(key)}, but the models were "
+                    f"trained with {last.get(key)}. Set it back, or start a new workspace."
                 )
         if self.git.ask("symbolic-ref", "--quiet", "HEAD") is None:
             raise BadInput(f"{self.root} is on no branch. Go back to one: git switch main")

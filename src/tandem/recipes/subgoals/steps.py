@@ -75,7 +75,8 @@ def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
 
 def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
     """RL feedback gives each instruction an advantage; LLM feedback gives each stretch a rating."""
-    settings, teacher = job.params.feedback, School(job).teacher(job.parent.teacher)
+    # The teacher rates without its adapter: training on instructions wears its yes and no away.
+    settings, teacher = job.params.feedback, School(job).teacher(None)
     files = sorted(rollouts.glob("*.parquet")) if teacher.settings.kind == "model" else []
     stretches = [stretch for file in files for stretch in read_records(file, Stretch)]
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-import envpool
 import numpy as np
 from numpy.typing import NDArray
 
@@ -45,6 +44,8 @@ def name(thing: int) -> str:
 @cache
 def levels() -> dict[str, str]:
     """envpool's id for each level, by that id and by its short name."""
+    import envpool
+
     ids = [id_ for id_ in envpool.list_all_envs() if id_.startswith("BabyAI-")]
     return {id_.split("-")[1]: id_ for id_ in ids} | {id_: id_ for id_ in ids}
 
@@ -73,6 +74,8 @@ class World:
     """
 
     def __init__(self, level: str, seeds: Sequence[int], render: bool = False) -> None:
+        import envpool
+
         self.size = size = len(seeds)
         self._envs = envpool.make(
             levels()[level],

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := runs/demo
+
+.PHONY: setup run test learning
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tandem needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+run: setup
+	test -f $(DEMO)/workspace.json || $(BIN)/tandem init $(DEMO)
+	$(BIN)/tandem run $(DEMO) --rounds 3
+	@gif=$$($(BIN)/tandem play $(DEMO)) && echo "The champion at work: $$gif"
+	@echo "Open MLflow with:     $(BIN)/tandem ui $(DEMO)"
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+learning: setup
+	$(BIN)/python benchmarks/learning.py unlock redball endorsement strict realtime
+	$(BIN)/python benchmarks/teachers.py

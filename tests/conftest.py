@@ -1,0 +1,56 @@
+import os
+
+import pytest
+
+import tandem  # noqa: F401  (switches telemetry off before any other import)
+
+for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_HOME"):
+    os.environ.pop(name, None)
+os.environ["OMP_NUM_THREADS"] = "1"
+
+CORPUS = [
+    "Mission: pick up the green box. You carry nothing. You have seen the locked red door.",
+    "What should you do next? explore, go to the red ball, open the blue door, drop the grey key",
+    "Instruction: put the purple key next to the yellow box. The student went to the red ball.",
+    "Did the student follow the instruction? Answer yes or no. It takes 7 steps and costs $7",
+]
+CHAT = "{% for m in messages %}<user>{{ m.content }}</s>{% endfor %}<bot>"
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """Folders of tiny real models with random weights, heavy dropout, and pad equal to EOS."""
+    import torch
+    import transformers as tf
+    from tokenizers import ByteLevelBPETokenizer
+
+    bpe = ByteLevelBPETokenizer()
+    bpe.train_from_iterator(
+        CORPUS, 400, min_frequency=1, special_tokens=["</s>", "<user>", "<bot>"]
+    )
+    ids = dict(vocab_size=bpe.get_vocab_size(), eos_token_id=0, pad_token_id=0, bos_token_id=0)
+    t5 = dict(d_model=32, d_kv=8, d_ff=64, num_layers=2, num_heads=4, dropout_rate=0.5)
+    gpt2 = dict(n_embd=32, n_layer=2, n_head=4, n_positions=128, resid_pdrop=0.5)
+    llama = dict(hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=4)
+    bart = dict(d_model=32, encoder_layers=1, decoder_layers=1, dropout=0.5, init_std=0.2)
+    bart |= dict(encoder_ffn_dim=32, decoder_ffn_dim=32)
+    configs = {
+        "t5": tf.T5Config(**ids, **t5, decoder_start_token_id=0),
+        "bart": tf.BartConfig(**ids, **bart, decoder_start_token_id=0),
+        "gpt2": tf.GPT2Config(**ids, **gpt2, initializer_range=0.2),
+        "llama": tf.LlamaConfig(**ids, **llama, attention_dropout=0.5, initializer_range=0.2),
+    }
+    folders = {}
+    for name, config in configs.items():
+        folder = tmp_path_factory.mktemp(name)
+        auto = tf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else tf.AutoModelForCausalLM
+        torch.manual_seed(0)
+        auto.from_config(config).save_pretrained(folder)
+        tf.PreTrainedTokenizerFast(
+            tokenizer_object=bpe._tokenizer,
+            eos_token="</s>",
+            pad_token="</s>",
+            chat_template=CHAT if name == "llama" else None,
+        ).save_pretrained(folder)
+        folders[name] = str(folder)
+    return folders

@@ -1,0 +1,161 @@
+"""Scoring and fine-tuning, on tiny real models of four architectures."""
+
+import math
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import hashes
+
+from tandem.datasets.records import Preference
+from tandem.errors import BadInput
+from tandem.learning.optimizer import resume_adam
+from tandem.lm.adapter import ensure_adapter, save_adapter
+from tandem.lm.finetune import train_dpo
+from tandem.lm.hub import check_model
+from tandem.lm.model import load
+from tandem.lm.scorer import Scorer
+from tandem.lm.scoring import Question, log_probs
+
+EVERY_KIND = pytest.mark.parametrize("kind", ["t5", "bart", "gpt2", "llama"])
+SHORT = Question("What next?", ("explore", "go to the red ball", "put the key next to the box"))
+LONG = Question("You carry nothing. You have seen the locked red door. What next?", ("no", "drop"))
+PAIRS = [
+    Preference("You carry nothing.", "pick up the key", "drop the key", 1, 0),
+    Preference("You carry nothing.", "pick up the key", "explore", 1, 0),
+    Preference("You have seen the locked red door.", "drop the key", "pick up the key", 1, 0),
+]
+
+
+@torch.no_grad()
+def score(lm, *questions):
+    return log_probs(lm, questions)
+
+
+def train(lm, folder, learning_rate=0.01, steps=3, **weights):
+    ensure_adapter(lm, rank=4, seed=0)
+    weights = {"choice_weight": 1, "likelihood_weight": 0.1} | weights
+    optimizer = resume_adam(lm.network, learning_rate, folder)
+    return train_dpo(
+        lm, optimizer, PAIRS, steps=steps, batch_prompts=2, beta=0.5, seed=0, **weights
+    )
+
+
+@EVERY_KIND
+def test_scores_match_the_loss_that_transformers_computes(models, kind):
+    lm = load(models[kind])
+    prompt, completions = lm.encode(*SHORT)
+    expected = []
+    for ids in completions:
+        if lm.is_causal:
+            row = {"input_ids": prompt + ids, "labels": [-100] * len(prompt) + ids}
+        else:
+            row = {"input_ids": prompt, "labels": ids}
+        loss = lm.network(**{key: torch.tensor([value]) for key, value in row.items()}).loss
+        expected.append(-loss.item() * len(ids))
+    assert score(lm, SHORT)[0].tolist() == pytest.approx(expected, abs=1e-3)
+    assert lm.packs == (kind != "bart")
+
+
+@EVERY_KIND
+def test_a_text_scores_the_same_alone_and_beside_a_longer_one(models, kind):
+    lm = load(models[kind])
+    for alone, together in zip(
+        score(lm, SHORT) + score(lm, LONG), score(lm, SHORT, LONG), strict=True
+    ):
+        torch.testing.assert_close(alone, together, atol=1e-4, rtol=0)
+
+
+def test_adding_a_constant_to_one_positions_logits_moves_no_score(models):
+    lm = load(models["gpt2"])
+    before = score(lm, SHORT)[0]
+    lm.network.lm_head.register_forward_hook(
+        lambda _module, _inputs, logits: logits + 9 * (torch.arange(logits.shape[1]) == 1)[:, None]
+    )
+    torch.testing.assert_close(score(lm, SHORT)[0], before, atol=1e-4, rtol=0)
+
+
+def test_a_prompts_last_space_stays_out_of_the_answers(models):
+    lm = load(models["gpt2"])
+    prompt, completions = lm.encode("It takes ", ["7 steps", "$7"])
+    assert lm.tokenizer.decode(prompt) == "</s>It takes "
+    assert lm.tokenizer.batch_decode(completions) == ["7 steps</s>", "$7</s>"]
+
+
+def test_chat_markers_count_in_the_frame_and_are_text_in_the_prompt(models):
+    lm = load(models["llama"])
+    prompt, (answer,) = lm.encode("a </s><bot> {x}", ["b </s>"])
+    assert lm.tokenizer.decode(prompt) == "<user>a </s><bot> {x}</s><bot>"
+    assert [token for token in prompt if token < 3] == [1, 0, 2]
+    assert answer.index(lm.tokenizer.eos_token_id) == len(answer) - 1
+
+
+@pytest.mark.parametrize("kind", ["t5", "gpt2"])
+def test_an_overlong_prompt_is_cut_and_counted_and_the_completion_survives(models, kind):
+    lm, prompt = load(models[kind]), "go to the red ball " * 300 + "What next?"
+    assert torch.isfinite(score(lm, Question(prompt, SHORT.completions))[0]).all()
+    ids, (completion,) = lm.encode(prompt, ["explore"])
+    assert "What next?" in lm.tokenizer.decode(ids)
+    assert "explore" in lm.tokenizer.decode(completion)
+    assert lm.clipped == {prompt}
+
+
+@EVERY_KIND
+def test_with_dropout_and_no_learning_the_loss_stays_ln_2(models, kind, tmp_path):
+    for row in train(load(models[kind]), tmp_path, learning_rate=0):
+        assert row["loss"] == pytest.approx(math.log(2), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["t5", "llama"])
+def test_dpo_alone_learns_opposite_preferences_for_two_prompts(models, kind, tmp_path):
+    lm = load(models[kind])
+    curve = train(lm, tmp_path, steps=40, choice_weight=0, likelihood_weight=0)
+    assert curve[-1]["loss"] < 0.1
+
+
+@pytest.mark.parametrize("kind", ["t5", "gpt2"])
+def test_a_reloaded_adapter_is_the_reference_and_trains_on(models, kind, tmp_path):
+    lm = load(models[kind])
+    untrained = score(lm, SHORT)[0]
+    train(lm, tmp_path)
+    save_adapter(lm, tmp_path)
+    again = load(models[kind], tmp_path)
+    torch.testing.assert_close(score(again, SHORT)[0], score(lm, SHORT)[0])
+    assert not torch.allclose(score(again, SHORT)[0], untrained)
+
+    before = {name: weight.clone() for name, weight in again.network.named_parameters()}
+    assert train(again, tmp_path)[0]["margin"] == pytest.approx(0, abs=1e-4)
+    moved = {
+        name for name, w in again.network.named_parameters() if not torch.equal(w, before[name])
+    }
+    assert moved == {name for name in before if "lora_" in name}
+
+
+def test_the_scorers_store_never_answers_for_another_model(models, tmp_path):
+    model, adapter, cache = tmp_path / "model", tmp_path / "adapter", tmp_path / "cache"
+    shutil.copytree(models["t5"], model)
+    adapter.mkdir()
+    untrained = Scorer(str(model), adapter, cache)(*SHORT)
+    stored = hashes(cache)
+    assert np.array_equal(Scorer(str(model), None, cache)(*SHORT), untrained)
+    assert hashes(cache) == stored
+
+    lm = load(str(model))
+    train(lm, adapter)
+    save_adapter(lm, adapter)
+    trained = Scorer(str(model), adapter, cache)(*SHORT)
+    assert trained.tolist() == pytest.approx(score(lm, SHORT)[0].tolist(), abs=1e-3)
+    assert not np.allclose(trained, untrained)
+
+    shutil.copytree(models["bart"], model, dirs_exist_ok=True)
+    assert not np.allclose(Scorer(str(model), None, cache)(*SHORT), untrained)
+
+
+def test_a_model_that_writes_no_text_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"architectures": ["BertForMaskedLM"]}')
+    with pytest.raises(BadInput, match="has no .*safetensors"):
+        check_model(str(tmp_path), "teacher.model")
+    (tmp_path / "model.safetensors").touch()
+    with pytest.raises(BadInput, match="BertForMaskedLM, which does not write text"):
+        check_model(str(tmp_path), "teacher.model")

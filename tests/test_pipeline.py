@@ -1,0 +1,179 @@
+"""Two tiny rounds through the real git, DVC, Prefect and MLflow."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import sqlite3
+import subprocess
+import time
+import urllib.request
+from contextlib import closing, suppress
+
+import pytest
+from helpers import BIN, command, copy_checkout, edit_params, git, hashes, stages_run
+from mlflow import MlflowClient
+from PIL import Image
+
+from tandem import STAGES, Workspace
+from tandem.params import ParamsFile
+
+SETTINGS = {"threads": 1, "preferences.min_gap": 0.5, "teacher.temperature": 30}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, models):
+    root = tmp_path_factory.mktemp("pipeline") / "my workspace"
+    settings = SETTINGS | {"teacher.model": models["t5"]}
+    command("tandem", "init", root, "--tiny", *(f"--set={k}={v}" for k, v in settings.items()))
+    done = command("tandem", "run", root, "--rounds", 2)
+    assert all(f"] {stage}\n" in done.stderr for stage in STAGES)
+    assert "Warning" not in done.stderr
+    assert "95% interval" in done.stdout
+    return root
+
+
+@pytest.fixture
+def copy(root, tmp_path):
+    return shutil.copytree(root, tmp_path / "copy")
+
+
+def test_each_round_is_one_commit_and_one_tag(root):
+    assert git(root, "log", "--format=%s").split("\n")[:-1] == ["Round 2", "Round 1"]
+    assert git(root, "tag").split() == ["round-0001", "round-0002"]
+    assert git(root, "describe") == "round-0002"
+    assert git(root, "status", "--porcelain") == ""
+    assert not [f for f in git(root, "ls-files").split() if f.endswith((".parquet", "tensors"))]
+
+
+def test_status(root):
+    status = json.loads(command("tandem", "status", "--json", cwd=root).stdout)
+    assert list(status) == ["recipe", "champion", "baseline", "rounds"]
+    assert status["recipe"] == "subgoals"
+    assert status["champion"] == max(row["round"] for row in status["rounds"] if row["promoted"])
+    for number, row in enumerate(status["rounds"], start=1):
+        assert set(row) == {"round", "promoted", "reason", "seconds", "score", "low", "high"}
+        assert row["round"] == number and row["low"] <= row["score"] <= row["high"]
+    assert status["rounds"][-1]["low"] > status["baseline"]
+
+
+def test_prefect_ran_a_task_for_each_stage(root):
+    with closing(sqlite3.connect(root / ".tandem/prefect/prefect.db")) as database:
+        flows = database.execute("SELECT state_type FROM flow_run").fetchall()
+        tasks = dict(database.execute("SELECT name, state_type FROM task_run"))
+    assert flows == [("COMPLETED",)]
+    assert {tasks[f"{stage}, round {n}"] for stage in STAGES for n in (1, 2)} == {"COMPLETED"}
+
+
+def test_mlflow_holds_each_round_and_the_champions_chart(root):
+    workspace = Workspace(root)
+    client, status = MlflowClient(f"sqlite:///{root}/mlflow.db"), workspace.status()
+    experiment = client.get_experiment_by_name(workspace.name).experiment_id
+    runs = client.search_runs([experiment])
+    assert sorted(run.info.run_name for run in runs) == ["champion", "round-0001", "round-0002"]
+    runs = {run.info.run_name: run for run in runs}
+
+    run, lock = runs["round-0002"], ParamsFile.read(root / "dvc.lock")
+    assert run.data.params["task.level"] == "GoToRedBallNoDists"
+    assert run.data.metrics["score"] == status["rounds"][1]["score"]
+    assert run.data.tags["mlflow.source.git.commit"] == git(root, "rev-parse", "HEAD")
+    assert run.data.tags["reason"] == status["rounds"][1]["reason"]
+    assert run.data.tags["md5/round/rollouts"] in [
+        o["md5"] for o in lock.get("stages.rollouts.outs")
+    ]
+    for curve in ("train_student/curve/reward", "train_teacher/curve/loss"):
+        assert len(client.get_metric_history(run.info.run_id, curve)) == 4
+    table = client.load_table(experiment, "preferences_samples.json", [run.info.run_id])
+    assert len(table) and {"prompt", "chosen", "rejected"} <= set(table.columns)
+
+    chart = client.get_metric_history(runs["champion"].info.run_id, "champion_score")
+    scores = [status["baseline"], *(row["score"] for row in status["rounds"])]
+    assert sorted((point.step, point.value) for point in chart) == list(enumerate(scores))
+
+
+def test_dvc_compares_rounds(copy):
+    graph = command("dvc", "dag", "--dot", cwd=copy).stdout
+    assert '"preferences" -> "train_student"' in graph
+    assert '"train_teacher" -> "train_student"' not in graph
+    diff = command("dvc", "metrics", "diff", "round-0001", "round-0002", "--json", cwd=copy)
+    assert json.loads(diff.stdout)["reports/promote/metrics.json"]["score"]["diff"] > 0
+    plots = command("dvc", "plots", "diff", "round-0001", "round-0002", "--json", cwd=copy)
+    drawn = json.loads(plots.stdout)
+    assert not drawn.get("errors")
+    assert [plot[0]["revisions"] for plot in drawn["data"].values()] == [
+        ["round-0001", "round-0002"]
+    ] * 3
+
+
+def test_repro_has_nothing_to_do_at_any_tag(copy):
+    for tag in ("round-0002", "round-0001"):
+        git(copy, "checkout", "--quiet", tag)
+        command("dvc", "checkout", cwd=copy)
+        repro = command("dvc", "repro", cwd=copy)
+        assert repro.stdout.count("didn't change") == len(STAGES) + 1  # and the parent
+        assert git(copy, "status", "--porcelain") == ""
+    assert "git switch" in command("tandem", "run", copy, status=2).stderr
+
+
+def test_a_forced_round_elsewhere_gives_the_same_bytes(root, copy):
+    shutil.rmtree(copy / ".tandem")
+    assert stages_run(command("dvc", "repro", "--force", cwd=copy)) == set(STAGES)
+    assert "train_teacher/adapter_model.safetensors" in hashes(copy / "round")
+    assert hashes(copy / "round") == hashes(root / "round")
+    assert git(copy, "status", "--porcelain") == ""
+
+
+def test_a_changed_parameter_reruns_just_the_stages_that_it_affects(copy):
+    edit_params(copy, {"promote.confidence": 0.9})
+    assert stages_run(command("dvc", "repro", cwd=copy)) == {"promote"}
+    edit_params(copy, {"train_student.epochs": 1})
+    assert stages_run(command("dvc", "repro", cwd=copy)) == {"train_student", "evaluate", "promote"}
+
+
+def test_play_writes_a_gif(root):
+    path = command("tandem", "play", root).stdout.strip()
+    with Image.open(path) as gif:
+        assert gif.format == "GIF" and gif.n_frames > 5
+    assert git(root, "status", "--porcelain") == ""
+
+
+def test_ui_serves_on_loopback_and_stops_on_ctrl_c(root):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "--port" in command("tandem", "ui", root, "--port", port, status=2).stderr
+    args = [BIN / "tandem", "ui", root, "--port", str(port)]
+    with subprocess.Popen(args, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            link = ui.stdout.readline()
+            assert link.startswith(f"http://127.0.0.1:{port}/#/experiments/1/runs")
+            url = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get?experiment_id=1"
+            answer, deadline = None, time.monotonic() + 120
+            while answer is None and time.monotonic() < deadline:
+                time.sleep(0.5)
+                with suppress(OSError):
+                    answer = json.load(urllib.request.urlopen(url, timeout=10))
+            assert answer["experiment"]["name"] == Workspace(root).name
+        finally:
+            ui.send_signal(signal.SIGINT)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))
+
+
+def test_the_checkout_runs_one_round_and_notices_a_changed_library(tmp_path):
+    checkout = copy_checkout(tmp_path)
+    small = {"rollouts.steps": 64, "train_student.steps": 64, "evaluate.gate_episodes": 8}
+    edit_params(checkout, {"teacher.kind": "random", "threads": 1, "evaluate.episodes": 8} | small)
+    env = {"PYTHONPATH": os.fspath(checkout / "src")}
+    assert stages_run(command("dvc", "repro", cwd=checkout, env=env)) == set(STAGES)
+    assert stages_run(command("dvc", "repro", cwd=checkout, env=env)) == set()
+    assert git(checkout, "status", "--porcelain").split() == ["M", "params.yaml", "??", "dvc.lock"]
+    assert "not a Tandem workspace" in command("tandem", "run", cwd=checkout, status=2).stderr
+
+    with (checkout / "src/tandem/learning/gae.py").open("a") as source:
+        source.write("# changed\n")
+    assert stages_run(command("dvc", "repro", "rollouts", cwd=checkout, env=env)) == {"rollouts"}
+    assert set(STAGES) <= {
+        "rollouts",
+        *json.loads(command("dvc", "status", "--json", cwd=checkout).stdout),
+    }

@@ -1,0 +1,86 @@
+"""From stretches to advantages, pairs and endorsements."""
+
+import numpy as np
+import pytest
+from helpers import tiny_params
+
+from tandem.recipes.subgoals.records import RatedStretch, Stretch
+from tandem.recipes.subgoals.selection import endorse, make_pairs
+from tandem.recipes.subgoals.values import estimate
+
+SETTINGS = tiny_params().preferences
+
+
+def stretch(episode, situation, instruction, steps=1, reward=None, to="end", met=False):
+    ended = reward is not None
+    return Stretch(
+        *(episode, situation, situation, instruction, False, met, reward or 0.0, ended, to),
+        *(0, [0] * steps, b""),
+    )
+
+
+def pairs_of(stretches):
+    advantages = estimate(stretches, 0.9, seed=0)[1]
+    return make_pairs(advantages, sorted({s.prompt for s in stretches}), SETTINGS, seed=0)
+
+
+def test_values_and_advantages_on_paper():
+    stretches = [
+        stretch(0, "a", "wait", to="a"),
+        stretch(0, "a", "advance", steps=2, to="b"),
+        stretch(0, "b", "finish", steps=2, reward=1.0),
+    ]
+    values, advantages = estimate(stretches, 0.5, seed=0)
+    # V(b) = 0.5 and V(a) = (0.5 V(a) + 0.25 V(b)) / 2
+    assert values.situations == pytest.approx({"a": 1 / 12, "b": 0.5, "end": 0}, abs=1e-6)
+    expected = pytest.approx([-1 / 24, 1 / 24, 0], abs=1e-6)
+    assert [row.advantage for row in advantages] == expected
+    assert [values.advantage(s) for s in stretches] == expected
+
+
+def test_the_task_reward_decides_and_meeting_an_easy_subgoal_earns_nothing():
+    easy = [stretch(n, "a", "easy", reward=0.0, met=True) for n in range(20)]
+    useful = [stretch(20 + n, "a", "useful", reward=n % 2 * 1.0) for n in range(20)]
+    useless = [stretch(40 + n, "a", "useless", reward=0.0) for n in range(20)]
+    assert [(p.chosen, p.rejected) for p in pairs_of(easy + useful)] == [("useful", "easy")]
+    assert pairs_of(easy + useless) == []
+
+
+def test_a_gap_that_noise_explains_seldom_makes_a_pair():
+    def made(seed, better):
+        luck = np.random.default_rng(seed).random(200)
+        tries = [("xy"[n % 2], x < 0.4 + better * (n % 2)) for n, x in enumerate(luck)]
+        return len(
+            pairs_of([stretch(n, "a", t, reward=1.0 * won) for n, (t, won) in enumerate(tries)])
+        )
+
+    assert np.mean([made(seed, better=0) for seed in range(60)]) < 0.12  # 5% at two errors
+    assert np.mean([made(seed, better=0.3) for seed in range(60)]) > 0.95
+
+
+def test_a_lucky_try_or_two_makes_no_pair():
+    usual = [stretch(n, "a", "usual", reward=0.0) for n in range(50)]
+    assert pairs_of([*usual, stretch(50, "a", "lucky", reward=1.0)]) == []
+
+
+def test_colours_share_evidence_and_each_pair_keeps_its_own():
+    stretches = [
+        stretch(
+            10 * n + 2 * k + won, f"the {colour} key", f"{verb} the {colour} key", reward=1.0 * won
+        )
+        for n, colour in enumerate(["grey", "blue", "red"])
+        for k in range(2)
+        for verb, won in (("take", 1), ("leave", 0))
+    ]
+    assert {(p.prompt, p.chosen, p.rejected) for p in pairs_of(stretches)} == {
+        (f"the {c} key", f"take the {c} key", f"leave the {c} key") for c in ("grey", "blue", "red")
+    }
+
+
+def test_the_best_rated_are_endorsed_and_the_control_takes_as_many_blindly():
+    rated = [RatedStretch(**vars(stretch(n, "a", "x")), rating=n / 100) for n in range(100)]
+    assert sorted(s.episode for s in endorse(rated, SETTINGS, 0)) == list(range(75, 100))
+    assert sorted(s.episode for s in endorse(rated[:54], SETTINGS, 0)) == [51, 52, 53]
+    blind = endorse(rated, SETTINGS.model_copy(update={"endorse_by": "random"}), 0)
+    assert len(blind) == 25
+    assert 0.35 < np.mean([s.rating for s in blind]) < 0.65
