@@ -14,7 +14,7 @@ setup: .venv/.installed
 
 run: setup
 	test -f $(DEMO)/workspace.json || $(BIN)/tandem init $(DEMO)
-	$(BIN)/tandem run $(DEMO) --rounds 3
+	$(BIN)/tandem run $(DEMO) --rounds 4
 	@gif=$$($(BIN)/tandem play $(DEMO)) && echo "The champion at work: $$gif"
 	@echo "Open MLflow with:     $(BIN)/tandem ui $(DEMO)"
 

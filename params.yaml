@@ -43,7 +43,7 @@ train_teacher:
   lora_rank: 8
 
 train_student:
-  steps: 49152              # environment steps, rounded down to a multiple of envs
+  steps: 65536              # environment steps, rounded down to a multiple of envs
   explore: 0.3              # share of instructions drawn at random
   subgoal_bonus: 1.0        # reward for meeting a subgoal, on top of the task's
   imitation_weight: 0.05    # on the endorsed stretches; falls to 0 over the round
@@ -52,14 +52,14 @@ train_student:
   epochs: 4
   minibatch: 256
   learning_rate: 0.001
-  gamma: 0.9
+  gamma: 0.95
   gae_lambda: 0.9
   clip: 0.2
   entropy_weight: 0.02
 
 evaluate:
   episodes: 500             # fixed held-out episodes, for the reported score
-  gate_episodes: 1000       # fresh ones each round, for the gate
+  gate_episodes: 2000       # fresh ones each round, for the gate
 
 promote:
   confidence: 0.95          # that the candidate beats the champion

@@ -151,7 +151,7 @@ STUDIES: dict[str, Callable[[int, int], None]] = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="+", choices=STUDIES)
-    parser.add_argument("--first-seed", type=int, default=0, help="use 100 and up for tuning")
+    parser.add_argument("--first-seed", type=int, default=1, help="tune on 0, or on 100 and up")
     parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
     for name in arguments.studies:
