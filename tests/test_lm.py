@@ -154,7 +154,7 @@ def test_the_scorers_store_never_answers_for_another_model(models, tmp_path):
 
 def test_a_model_that_writes_no_text_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"architectures": ["BertForMaskedLM"]}')
-    with pytest.raises(BadInput, match="has no .*safetensors"):
+    with pytest.raises(BadInput, match=r"has no .*safetensors"):
         check_model(str(tmp_path), "teacher.model")
     (tmp_path / "model.safetensors").touch()
     with pytest.raises(BadInput, match="BertForMaskedLM, which does not write text"):

@@ -77,7 +77,7 @@ def test_a_round_commits_its_inputs_as_they_were_and_nothing_else(root):
     edit_params(root, {"train_student.gain": 50.0})
     second = command("tandem", "run", root, status=2)
     (root.parent / "hold feedback").unlink()
-    assert process.wait() == 0
+    assert process.wait(300) == 0
 
     assert "is in use by process" in second.stderr
     assert Workspace(root).status()["rounds"][-1]["score"] == pytest.approx(1 + 2)
@@ -95,7 +95,7 @@ def test_an_interrupted_round_leaves_no_process_and_is_finished_first(root, how)
     children = psutil.Process(process.pid).children(recursive=True)
     assert any("uvicorn" in child.cmdline() for child in children)
     process.send_signal(how)
-    assert process.wait() != 0
+    assert process.wait(300) != 0
     alive = psutil.wait_procs(children, timeout=10)[1]
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
     assert hashes(root / "round") == before
@@ -160,7 +160,7 @@ def test_a_newer_format_is_refused(root):
 
 def test_the_champion_is_gated_while_training_goes_on_or_restarts(tmp_path):
     state.State().save(tmp_path / "parent")
-    expected = [  # the student's gain; then the champion's round and skill, and the skill in training
+    expected = [  # the student's gain, the champion's round and skill, the skill in training
         (1.0, 1, 1.0, 1.0),
         ("nan", 1, 1.0, 1.0),
         (0.0, 1, 1.0, 1.0),

@@ -130,7 +130,7 @@ class ParamsFile:
         if kind == "extra_forbidden":
             text = f"unknown key '{key}'. {_suggest_key(place, schema)}"
         elif kind == "missing":
-            text = f"the key '{key}' is missing. Add it; docs/parameters.md describes it."
+            text = f"the key '{key}' is missing. Copy it from a new workspace."
         elif kind == "value_error":
             text = (f"{key}: " if key else "") + str(problem["ctx"]["error"])
         else:

@@ -15,7 +15,17 @@ from tandem.params import ParamsFile
 from tandem.recipes import find_recipe, resolve
 from tandem.rounds.dvc import dvc
 from tandem.rounds.git import Git
-from tandem.rounds.layout import FINGERPRINT, MARKER, PARAMS, PARENT, REPORTS, ROUND, USERS
+from tandem.rounds.layout import (
+    FINGERPRINT,
+    LOCK,
+    MARKER,
+    PARAMS,
+    PARENT,
+    PARENT_POINTER,
+    REPORTS,
+    ROUND,
+    USERS,
+)
 from tandem.rounds.state import State
 from tandem.rounds.workspace import FORMAT, Workspace
 from tandem.template import template_folder
@@ -30,7 +40,7 @@ _RULES = {
     ".dvcignore": ["/.tandem", "/mlruns", "__pycache__", ".env", ".DS_Store"],
     ".gitattributes": ["* -text"],  # changed line endings would change DVC's hashes
 }
-_MADE = (*map(Path, _COPIED), PARAMS, MARKER, FINGERPRINT, Path("parent.dvc"), Path(".dvc"))
+_MADE = (*map(Path, _COPIED), PARAMS, MARKER, FINGERPRINT, PARENT_POINTER, Path(".dvc"))
 
 
 def create_workspace(
@@ -65,7 +75,7 @@ def _refuse_to_overwrite(root: Path) -> None:
         raise BadInput(f"{root} is already a workspace. Use 'tandem run', or name another folder.")
     if root.exists() and not root.is_dir():
         raise BadInput(f"{root} is a file. Name a folder.")
-    taken = [str(p) for p in (*_MADE, PARENT, ROUND, REPORTS, "dvc.lock") if (root / p).exists()]
+    taken = [str(p) for p in (*_MADE, PARENT, ROUND, REPORTS, LOCK) if (root / p).exists()]
     if taken:
         raise BadInput(f"{root} already has {', '.join(taken)}. Name another folder.")
 

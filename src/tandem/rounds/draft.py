@@ -2,7 +2,6 @@
 
 import shutil
 import time
-from pathlib import Path
 
 from tandem.datasets.records import read_json, write_json
 from tandem.errors import Failure
@@ -12,7 +11,7 @@ from tandem.rounds.history import tag_name
 from tandem.rounds.layout import CACHE, DETAILS, PARENT, PRIVATE, REPORTS, STAGES, TIMING
 from tandem.rounds.workspace import Workspace
 
-_OUTPUTS = (Path("dvc.lock"), Path("parent.dvc"), layout.FINGERPRINT, REPORTS)
+_OUTPUTS = (layout.LOCK, layout.PARENT_POINTER, layout.FINGERPRINT, REPORTS)
 
 
 class Draft:
@@ -82,7 +81,7 @@ class Draft:
             self._committed = True
         git("reset", "--quiet", "--", *layout.INPUTS)
         git("checkout", "--quiet", tag_name(self.number), "--", *_OUTPUTS)
-        dvc.dvc(self._workspace.root, "checkout", "--force", "parent.dvc", "dvc.yaml")
+        dvc.dvc(self._workspace.root, "checkout", "--force", layout.PARENT_POINTER, "dvc.yaml")
 
     def track(self) -> None:
         """Tell MLflow. That ends the round."""

@@ -71,7 +71,7 @@ class Round:
         distinct = {name: pairs[name] for name in first.values()}
         result = self._recipe.steps.evaluate(job, self._new, distinct)
 
-        metrics = {}
+        metrics: dict[str, float] = {}
         for cases, scores in (("gate", result.gate), ("fixed", result.fixed)):
             named = {name: list(map(float, scores[same])) for name, same in plays_as.items()}
             write_json(out / f"{cases}.json", named)

@@ -13,7 +13,7 @@ from mlflow.entities import Metric, Param, RunTag
 from tandem.params import ParamsFile
 from tandem.progress import say
 from tandem.rounds.history import Record, read_history
-from tandem.rounds.layout import CURVE, DETAILS, FINGERPRINT, METRICS, PARAMS, REPORTS, STAGES
+from tandem.rounds.layout import CURVE, DETAILS, FINGERPRINT, LOCK, METRICS, PARAMS, REPORTS, STAGES
 from tandem.rounds.workspace import Workspace
 
 CHAMPION_RUN = "champion"
@@ -95,7 +95,7 @@ class _Tracker:
             notes.append(details["note"])
             self._table(run, f"{stage}_samples.json", details["samples"])
 
-        lock = ParamsFile(read("dvc.lock"), "dvc.lock").data["stages"]
+        lock = ParamsFile(read(LOCK), str(LOCK)).data["stages"]
         tags = {
             _COMMIT: commit,
             "mlflow.note.content": "\n\n".join(filter(None, reversed(notes))),

@@ -35,7 +35,8 @@ def play(job: Job[SubgoalsParams], pair: Pair, out: Path) -> None:
         ending = {True: "Solved", False: "Failed", None: "Still going"}[lesson.successes.get(0)]
         scenes.append((lesson.world.frame(), mission, [f"{ending} after {steps} steps"], 1500))
 
-    above, below = (max(len(scene[part]) for scene in scenes) for part in (1, 2))
+    above = max(len(mission) for _, mission, _, _ in scenes)
+    below = max(len(caption) for _, _, caption, _ in scenes)
     frames = [_draw(*scene[:3], above, below) for scene in scenes]
     durations = [scene[3] for scene in scenes]
     frames[0].save(out, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)

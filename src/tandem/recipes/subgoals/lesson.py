@@ -29,10 +29,10 @@ class Step(NamedTuple):
     actions: Tensor
     log_probs: Tensor  # of the actions taken
     values: Tensor
-    reward: Array  # the task's own
-    met: Array
-    terminated: Array  # the subgoal was met or broken, or the episode truly ended
-    truncated: Array  # the stretch or the episode ran out of time
+    reward: Tensor  # the task's own
+    met: Tensor
+    terminated: Tensor  # the subgoal was met or broken, or the episode truly ended
+    truncated: Tensor  # the stretch or the episode ran out of time
     next_inputs: Tensor  # under the same instruction, before any reset
 
 
@@ -121,10 +121,8 @@ class Lesson:
 
         taken = torch.from_numpy(actions)
         chosen = log_probs.gather(1, taken[:, None]).squeeze(1)
-        truncated = over & ~terminated
-        return Step(
-            inputs, taken, chosen, values, result.reward, met, terminated, truncated, next_inputs
-        )
+        outcome = map(torch.from_numpy, (result.reward, met, terminated, over & ~terminated))
+        return Step._make((inputs, taken, chosen, values, *outcome, next_inputs))
 
     def _draw(self) -> Array:
         """Uniform numbers for exploring, the teacher and the student, for ended episodes too.
@@ -157,9 +155,10 @@ class Lesson:
             )
 
     def _close(self, i: int, met: bool, reward: float, terminated: bool) -> None:
-        so_far = vars(self.underway[i])
+        so_far: dict[str, Any] = vars(self.underway[i]).copy()
         stretch = Stretch(
-            **so_far | {"views": b"".join(so_far["views"])},
+            views=b"".join(so_far.pop("views")),
+            **so_far,
             episode=int(self._episodes[i]),
             met=met,
             reward=reward,

@@ -40,7 +40,9 @@ SAMPLES = 24
 def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
     """The parent pair plays. Some instructions are random, so that every option gets tried."""
     settings, school = job.params.rollouts, School(job)
-    steps, successes, met = 0, [], []
+    steps = 0
+    successes: list[bool] = []
+    met: list[bool] = []
     ticker = Ticker(settings.steps, "steps")
     for shard, horizon in shards(settings.steps // SHARD_ENVS, SHARD_HORIZON):
         lesson = school.lesson(

@@ -41,7 +41,7 @@ def train_ppo(
     for _, horizon in shards(settings.steps // settings.envs, settings.horizon):
         episodes_before = len(lesson.successes)
         steps = [lesson.step() for _ in range(horizon)]
-        batch = Step(*(torch.stack([torch.as_tensor(x) for x in xs]) for xs in zip(*steps)))  # noqa: B905
+        batch = Step._make(map(torch.stack, zip(*steps, strict=True)))
         advantages = _advantages(student, batch, settings).flatten()
         inputs, actions = batch.inputs.flatten(0, 1), batch.actions.flatten()
         old_log_probs, returns = batch.log_probs.flatten(), advantages + batch.values.flatten()
@@ -87,13 +87,13 @@ def train_ppo(
 
 @torch.no_grad()
 def _advantages(student: Student, batch: Step, settings: TrainStudent) -> Tensor:
-    rewards = torch.as_tensor(batch.reward + settings.subgoal_bonus * batch.met)
+    rewards = batch.reward + settings.subgoal_bonus * batch.met
     return gae(
         rewards,
         batch.values,
         next_values=student(batch.next_inputs)[1],
-        terminated=torch.as_tensor(batch.terminated),
-        truncated=torch.as_tensor(batch.truncated),
+        terminated=batch.terminated,
+        truncated=batch.truncated,
         gamma=settings.gamma,
         lam=settings.gae_lambda,
     )

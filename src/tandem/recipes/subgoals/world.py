@@ -118,8 +118,8 @@ class World:
         return Situation(self.missions[i], carrying, seen)
 
     def frame(self) -> Array:
-        """A picture of the first environment, [height, width, 3]."""
-        return np.asarray(self._envs.render()[0])
+        """A picture of a world of one environment, [height, width, 3]."""
+        return np.asarray(self._envs.render()).squeeze(0)
 
     def _look(self, ids: Array, views: Array) -> Array:
         self.views[ids] = views
