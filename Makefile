@@ -25,5 +25,5 @@ test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 learning: setup
-	$(BIN)/python benchmarks/learning.py unlock redball endorsement strict realtime
+	$(BIN)/python benchmarks/learning.py unlock redball endorsement strict greedy realtime
 	$(BIN)/python benchmarks/teachers.py

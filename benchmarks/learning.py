@@ -46,6 +46,13 @@ def strict(first: int, workers: int) -> None:
     _report("UnlockPickup, task.strict", _run("strict", changed, range(first, first + 3), workers))
 
 
+def greedy(first: int, workers: int) -> None:
+    """The teacher all but always gives its first choice."""
+    changed = {arm: ARMS[arm] | {"teacher.temperature": 0.01} for arm in ("mutual", "frozen")}
+    arms = _run("greedy", changed, range(first, first + 3), workers, rounds=2)
+    _report("UnlockPickup, teacher.temperature 0.01", arms)
+
+
 def redball(first: int, workers: int) -> None:
     changed = {arm: ARMS[arm] | {"task.level": "GoToRedBallNoDists"} for arm in ("mutual", "ppo")}
     _report("GoToRedBallNoDists", _run("redball", changed, range(first, first + 3), workers))
@@ -53,7 +60,8 @@ def redball(first: int, workers: int) -> None:
 
 def realtime(first: int, workers: int) -> None:
     changed = {"prompt only": {"teacher.realtime_feedback": True, "train_teacher.steps": 0}}
-    _report("Real-time feedback", _run("realtime", changed, range(first, first + 3), workers))
+    arms = _run("realtime", changed, range(first, first + 3), workers, rounds=2)
+    _report("UnlockPickup, real-time feedback", arms)
 
 
 def endorsement(first: int, workers: int) -> None:
@@ -145,7 +153,7 @@ def _draw(arms: Arms, path: Path) -> None:
 
 
 STUDIES: dict[str, Callable[[int, int], None]] = {
-    study.__name__: study for study in (unlock, redball, endorsement, strict, realtime)
+    study.__name__: study for study in (unlock, redball, endorsement, strict, greedy, realtime)
 }
 
 if __name__ == "__main__":

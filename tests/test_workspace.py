@@ -107,11 +107,19 @@ def test_an_interrupted_round_leaves_no_process_and_is_finished_first(root, how)
     assert git(root, "status", "--porcelain") == ""
 
 
-def test_a_failing_stage_ends_with_status_1_and_commits_nothing(root):
+def test_a_failing_stage_ends_with_status_1_and_can_be_tried_again(root):
     (root.parent / "fail rollouts").touch()
     assert "'rollouts' of round 2 failed" in command("tandem", "run", root, status=1).stderr
     assert git(root, "describe") == "round-0001"
     assert git(root, "status", "--porcelain") == ""
+
+    for damaged in ("dvc.lock", ".dvc/tmp/rwlock"):
+        (root / ".tandem/draft" / damaged).write_text("{'half")
+    (root.parent / "fail rollouts").unlink()
+    draft = Draft(Workspace(root))
+    draft.start()
+    draft.run("rollouts")
+    assert visited(root.parent) == ["rollouts"] * 2
 
 
 def test_a_round_cut_off_after_its_commit_is_not_run_twice_and_mlflow_catches_up(root, monkeypatch):

@@ -18,8 +18,8 @@ class Draft:
     """The next round, run in a private copy of its inputs. Hold the workspace's lock meanwhile.
 
     The workspace shows the last finished round until `commit`, and an edit made in the meantime
-    waits for the next round. The copy shares the workspace's DVC cache, so after an interruption
-    a new copy gets the finished stages back from DVC's run cache.
+    waits for the next round. After an interruption the inputs are copied again, and DVC keeps the
+    finished stages that they do not change.
     """
 
     def __init__(self, workspace: Workspace) -> None:
@@ -28,7 +28,7 @@ class Draft:
         self._unfinished = workspace.root / PRIVATE / "unfinished"
         last = workspace.last_round()
         # A round that was cut off after its commit has only the last steps left.
-        self._committed = self._unfinished.is_file() and self._unfinished.read_text() == str(last)
+        self._committed = self._is_unfinished(last)
         self.number = last if self._committed else last + 1
         self._started = time.monotonic()
         self._seconds: dict[str, float] = {}
@@ -40,15 +40,14 @@ class Draft:
             return
         root, folder = self._workspace.root, self._folder
         self._workspace.check()
-        self._unfinished.write_text(str(self.number))
-        shutil.rmtree(folder, ignore_errors=True)
-        (folder / ".dvc").mkdir(parents=True)
+        self._clear()
         for path in layout.INPUTS:
             if (root / path).is_dir():
                 skip = shutil.ignore_patterns("__pycache__")
                 shutil.copytree(root / path, folder / path, symlinks=True, ignore=skip)
             elif (root / path).exists():
                 shutil.copy(root / path, folder / path)
+        (folder / ".dvc").mkdir()
         (folder / ".dvc/config").write_text(
             "[core]\n    no_scm = true\n    analytics = false\n    check_update = false\n"
         )
@@ -90,6 +89,20 @@ class Draft:
         catch_up(self._workspace)
         shutil.rmtree(self._folder, ignore_errors=True)
         self._unfinished.unlink()
+
+    def _clear(self) -> None:
+        """Remove all but the outputs of an interrupted try at this round."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        lock = self._folder / layout.LOCK
+        resuming = self._is_unfinished(self.number) and dvc.is_readable(lock)
+        kept = (layout.LOCK, layout.ROUND, REPORTS) if resuming else ()
+        for path in self._folder.iterdir():
+            if path.relative_to(self._folder) not in kept:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        self._unfinished.write_text(str(self.number))
+
+    def _is_unfinished(self, number: int) -> bool:
+        return self._unfinished.is_file() and self._unfinished.read_text() == str(number)
 
     def _reproduce(self, stage: str) -> None:
         if not dvc.reproduce(self._folder, stage):

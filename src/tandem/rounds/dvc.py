@@ -21,6 +21,18 @@ def reproduce(root: Path, stage: str) -> bool:
     return _run(root, ("repro", "--single-item", "--quiet", stage), capture=False).returncode == 0
 
 
+def is_readable(lock: Path) -> bool:
+    """DVC rewrites dvc.lock in place, so a kill can leave half of it."""
+    from dvc.schema import COMPILED_LOCKFILE_SCHEMA
+    from ruamel.yaml import YAML
+
+    try:
+        COMPILED_LOCKFILE_SCHEMA(YAML(typ="safe").load(lock))
+    except Exception:  # missing, not YAML or not a lock: the cure is the same
+        return False
+    return True
+
+
 def fetch(root: Path, revision: str, path: Path, target: Path) -> None:
     """Copy an output as it was at a revision, from the cache or else from a remote."""
     from dvc.api import DVCFileSystem

@@ -38,18 +38,18 @@ def run_tethered(command: Sequence[str], env: Mapping[str, str]) -> int:
 def _supervise(command: Sequence[str]) -> int:
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
 
-    def signal_group(number: signal.Signals) -> None:
+    def kill_group() -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, number)
+            os.killpg(child.pid, signal.SIGKILL)
 
     def watch() -> None:
         while os.read(sys.stdin.fileno(), 1):
-            signal_group(signal.SIGINT)
-        signal_group(signal.SIGKILL)
+            child.send_signal(signal.SIGINT)  # it alone, so that it can still tell its server
+        kill_group()
 
     threading.Thread(target=watch, daemon=True).start()
     status = child.wait()
-    signal_group(signal.SIGKILL)
+    kill_group()
     return status if status >= 0 else 1
 
 

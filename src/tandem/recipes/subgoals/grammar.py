@@ -73,4 +73,4 @@ def is_met(subgoals: Array, views: Array, discovered: Array) -> Array:
         Verb.PUT_NEXT: facing & ~holding & (cells[:, 2:] == other[:, None]).any(1),
         Verb.MISSION: np.zeros_like(holding),
     }
-    return np.choose(verb, [tests[v] for v in Verb]).astype(bool)
+    return np.asarray(np.choose(verb, [tests[v] for v in Verb]))

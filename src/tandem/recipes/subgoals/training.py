@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tandem.learning.gae import gae
@@ -61,22 +62,19 @@ def train_ppo(
                 loss = policy_loss + VALUE_WEIGHT * value_loss - settings.entropy_weight * spread
                 if shown is not None:
                     some = torch.randint(len(shown[0]), (IMITATION_BATCH,), generator=generator)
-                    imitation = torch.nn.functional.nll_loss(
-                        student(shown[0][some])[0], shown[1][some]
-                    )
-                    loss = loss + imitation_weight * imitation
+                    seen, did = (part[some] for part in shown)
+                    loss = loss + imitation_weight * F.nll_loss(student(seen)[0], did)
                 descend(optimizer, loss, max_norm=0.5)
 
         done += len(inputs)
         if ended := list(islice(lesson.successes.values(), episodes_before, None)):
             success = float(np.mean(ended))
+        stretches = int((batch.terminated | batch.truncated).sum())
         curve.append(
             {
                 "step": done,
                 "reward": success,
-                "subgoals_met": float(
-                    batch.met.sum() / max((batch.terminated | batch.truncated).sum(), 1)
-                ),
+                "subgoals_met": int(batch.met.sum()) / max(stretches, 1),
                 "value_loss": value_loss.item(),
                 "entropy": spread.item(),
             }
