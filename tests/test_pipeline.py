@@ -79,9 +79,7 @@ def test_mlflow_holds_each_round_and_the_champions_chart(root):
     assert run.data.metrics["score"] == status["rounds"][1]["score"]
     assert run.data.tags["mlflow.source.git.commit"] == git(root, "rev-parse", "HEAD")
     assert run.data.tags["reason"] == status["rounds"][1]["reason"]
-    assert run.data.tags["md5/round/rollouts"] in [
-        o["md5"] for o in lock.get("stages.rollouts.outs")
-    ]
+    assert run.data.tags["md5/rollouts"] in [o["md5"] for o in lock.get("stages.rollouts.outs")]
     for curve in ("train_student/curve/reward", "train_teacher/curve/loss"):
         assert len(client.get_metric_history(run.info.run_id, curve)) == 4
     table = client.load_table(experiment, "preferences_samples.json", [run.info.run_id])

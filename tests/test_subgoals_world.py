@@ -11,7 +11,7 @@ from tandem.recipes.subgoals.grammar import Verb, is_met, options
 from tandem.recipes.subgoals.lesson import School
 from tandem.recipes.subgoals.student import encode, features
 from tandem.recipes.subgoals.values import Values
-from tandem.recipes.subgoals.world import FRONT, HANDS, NOTHING, Situation, World, things
+from tandem.recipes.subgoals.world import FRONT, HANDS, NOTHING, Situation, World, levels, things
 
 RED_KEY, BLUE_BOX, LOCKED, OPEN = (5, 0, 0), (7, 2, 0), (4, 0, 2), (4, 0, 0)
 KEY, BOX, DOOR = (int(things(np.array(cell))) for cell in (RED_KEY, BLUE_BOX, LOCKED))
@@ -135,6 +135,16 @@ def test_no_step_is_spent_on_a_reset_and_no_stretch_joins_two_episodes(tmp_path)
         assert [s.situation for s in stretches[1:]] == [s.next_situation for s in stretches[:-1]]
     assert (steps[71].truncated | steps[71].met).all()
     assert not torch.equal(steps[71].next_inputs, steps[72].inputs)
+
+
+def test_every_level_can_be_played(tmp_path):
+    names = [name for name in levels() if not name.startswith("BabyAI-")]
+    assert len(names) > 90
+    for name in names:
+        lesson, _ = play(tmp_path, 20, {"task.level": name}, envs=2)
+        assert lesson.stretches, name
+        for stretch in lesson.stretches:
+            assert "The student" in prompts.rating_prompt(stretch.instruction, stretch.view_array())
 
 
 def test_an_ending_without_reward_is_no_success(tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -51,6 +52,16 @@ def start_and_hold(root, stage):
         assert process.poll() is None
         time.sleep(0.1)
     return process
+
+
+def finish_round(workspace):
+    """All of a round but its tracking."""
+    draft = Draft(workspace)
+    draft.start()
+    for stage in STAGES:
+        draft.run(stage)
+    draft.commit()
+    return draft
 
 
 def run_names(uri, workspace):
@@ -125,11 +136,7 @@ def test_a_failing_stage_ends_with_status_1_and_can_be_tried_again(root):
 def test_a_round_cut_off_after_its_commit_is_not_run_twice_and_mlflow_catches_up(root, monkeypatch):
     workspace, uri = Workspace(root), os.environ["MLFLOW_TRACKING_URI"]
     for _ in range(2):
-        draft = Draft(workspace)
-        draft.start()
-        for stage in STAGES:
-            draft.run(stage)
-        draft.commit()
+        draft = finish_round(workspace)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "no-such-store://user:secret@localhost")
     draft.track()
     assert git(root, "describe") == "round-0002"
@@ -139,6 +146,24 @@ def test_a_round_cut_off_after_its_commit_is_not_run_twice_and_mlflow_catches_up
     for _ in range(2):
         catch_up(workspace)
     assert run_names(uri, workspace) == ["champion", "round-0001", "round-0002"]
+
+
+def test_a_prefect_server_that_is_down_is_named(root):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/api"
+        message = command("tandem", "run", root, env={"PREFECT_API_URL": url}, status=1).stderr
+    assert "PREFECT_API_URL" in message and "Traceback" not in message
+
+
+def test_data_that_dvc_tracks_stays_out_of_git(root):
+    (root / "data/large.bin").write_bytes(b"large")
+    command("dvc", "add", "data/large.bin", cwd=root)
+    finish_round(Workspace(root))
+    assert git(root, "ls-tree", "--name-only", "round-0002:data").split() == [
+        *(".gitignore", ".gitkeep", "large.bin.dvc")
+    ]
+    assert stages_run(command("dvc", "repro", cwd=root)) == set()
 
 
 def test_a_tracking_error_shows_no_password(root, monkeypatch, capsys):

@@ -4,7 +4,8 @@ import os
 import runpy
 import sys
 
-from tandem.errors import exit_on_error
+from tandem.errors import Failure, exit_on_error
+from tandem.progress import say
 from tandem.rounds.entry import collect_garbage_rarely
 from tandem.rounds.layout import FLOW, PRIVATE
 from tandem.rounds.tether import run_tethered
@@ -37,7 +38,16 @@ def _main(directory: str, rounds: str) -> None:
         with workspace.lock():  # refuse now what the flow would refuse once Prefect is up
             workspace.check()
         (workspace.root / PRIVATE / "prefect").mkdir(exist_ok=True)
-        runpy.run_path(str(workspace.root / FLOW))["run_rounds"](directory, int(rounds))
+        say("Starting Prefect")
+        try:
+            runpy.run_path(str(workspace.root / FLOW))["run_rounds"](directory, int(rounds))
+        except RuntimeError as error:
+            if "Failed to reach API" not in str(error):
+                raise
+            raise Failure(
+                "Prefect's server does not answer. Start the one at PREFECT_API_URL, "
+                "or unset that to use a temporary one."
+            ) from None
 
 
 if __name__ == "__main__":

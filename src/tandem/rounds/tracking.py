@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
@@ -13,7 +14,17 @@ from mlflow.entities import Metric, Param, RunTag
 from tandem.params import ParamsFile
 from tandem.progress import say
 from tandem.rounds.history import Record, read_history
-from tandem.rounds.layout import CURVE, DETAILS, FINGERPRINT, LOCK, METRICS, PARAMS, REPORTS, STAGES
+from tandem.rounds.layout import (
+    CURVE,
+    DETAILS,
+    FINGERPRINT,
+    LOCK,
+    METRICS,
+    PARAMS,
+    REPORTS,
+    ROUND,
+    STAGES,
+)
 from tandem.rounds.workspace import Workspace
 
 CHAMPION_RUN = "champion"
@@ -96,12 +107,13 @@ class _Tracker:
             self._table(run, f"{stage}_samples.json", details["samples"])
 
         lock = ParamsFile(read(LOCK), str(LOCK)).data["stages"]
+        outs = {Path(out["path"]): out["md5"] for stage in STAGES for out in lock[stage]["outs"]}
         tags = {
             _COMMIT: commit,
             "mlflow.note.content": "\n\n".join(filter(None, reversed(notes))),
             "reason": record.reason,
             "promoted": str(record.promoted).lower(),
-            **{f"md5/{out['path']}": out["md5"] for s in STAGES for out in lock[s]["outs"]},
+            **{f"md5/{p.relative_to(ROUND)}": md5 for p, md5 in outs.items() if ROUND in p.parents},
             **{f"version/{name}": v for name, v in json.loads(read(FINGERPRINT)).items()},
         }
         self._client.log_batch(
