@@ -184,7 +184,7 @@ def test_the_students_latest_advantage_is_in_the_teachers_next_prompt(tmp_path):
     for stretch in lesson.stretches:
         if last := latest.get(stretch.episode):
             sign = "positive" if last.met and last.instruction == "explore" else "negative"
-            assert f"last instruction, {last.instruction}, was {sign}." in stretch.prompt
+            assert f"last advantage was {sign}." in stretch.prompt
             signs.add(sign)
         else:
             assert "advantage" not in stretch.prompt

@@ -168,8 +168,7 @@ class Lesson:
         if self._record:
             self.stretches.append(stretch)
         if self._realtime:
-            advantage = self._values.advantage(stretch)
-            self._remarks[i] = prompts.advantage_remark(stretch.instruction, advantage)
+            self._remarks[i] = prompts.advantage_remark(self._values.advantage(stretch))
 
 
 class School:

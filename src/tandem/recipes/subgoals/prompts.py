@@ -41,10 +41,13 @@ def advice_prompt(description: str, remark: str = "") -> str:
     return "\n".join(filter(None, [description, remark, "What should you do next?"]))
 
 
-def advantage_remark(instruction: str, advantage: float) -> str:
-    """Real-time feedback. Only the sign is told, so that prompts recur and answers can be kept."""
+def advantage_remark(advantage: float) -> str:
+    """Real-time feedback. Only the sign is told, so that prompts recur and answers can be kept.
+
+    The instruction is not repeated: naming it makes a small model's advice much worse.
+    """
     sign = "positive" if advantage > 1e-6 else "negative" if advantage < -1e-6 else "zero"
-    return f"The advantage of your last instruction, {instruction}, was {sign}."
+    return f"The student's last advantage was {sign}."
 
 
 def rating_prompt(instruction: str, views: Array) -> str:
