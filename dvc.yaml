@@ -1,12 +1,13 @@
 # One round, for any recipe. Earlier rounds are the git tags round-0001, round-0002 and so on.
 stages:
   # DVC cannot watch an installed package, so this quick check runs every time. Unless the
-  # library or a package changed, it writes the same file and nothing else runs.
+  # library, a package or a model changed, it writes the same file and nothing else runs.
+  # The file persists because it pins each base model's revision.
   fingerprint:
     cmd: python stages/fingerprint.py
     always_changed: true
     outs:
-      - fingerprint.json: {cache: false}
+      - fingerprint.json: {cache: false, persist: true}
 
   rollouts:
     cmd: python stages/rollouts.py

@@ -66,3 +66,14 @@ promote:
   max_drift_from_parent: 10.0  # KL in nats, for either model
   max_drift_from_start: 20.0
   max_collapse: 0.98        # 1 is a wholly degenerate model
+
+# No result depends on the last two sections, so changing them reruns nothing.
+night:
+  retries: 2                # further tries of a step that failed; bad input gets none
+  retry_seconds: 10         # before the first of them; the wait then doubles
+  stage_minutes: 240        # a stage that takes longer is stopped, and has failed
+  alert_after: 7            # nights in a row with no promotion that call the webhook
+
+keep:                       # null keeps all; `tandem prune --dry-run` says what would go
+  rounds: null              # the latest rounds whose datasets and weights stay on disk
+  champions: null           # and the latest champions' rounds, however old

@@ -1,31 +1,20 @@
-"""The flow behind `tandem run`. Prefect shows each stage as a task; DVC decides what is stale."""
+"""The flow behind `tandem run` and `tandem schedule`.
 
-from collections.abc import Callable
+Prefect shows each step as a task, and retries it; DVC decides what is stale.
+"""
 
 # Importing Tandem switches Prefect's telemetry off, so it comes first.
-from tandem import STAGES, Draft, Workspace
+from tandem import Night, Workspace
 
 # isort: split
-from prefect import flow, task
-from prefect.cache_policies import NO_CACHE
+from prefect import State, flow, task
+from prefect.states import Completed
 
 
-@flow(name="tandem-rounds")
-def run_rounds(directory: str, rounds: int = 1) -> None:
-    workspace = Workspace(directory)
-    with workspace.lock():
-        for _ in range(rounds):
-            draft = Draft(workspace)
-            as_task("start", draft, draft.start)
-            for stage in STAGES:
-                as_task(stage, draft, draft.run, stage)
-            as_task("commit", draft, draft.commit)
-            as_task("track", draft, draft.track)
-
-
-def as_task(name: str, draft: Draft, work: Callable[..., None], *args: str) -> None:
-    @task(name=name, task_run_name=f"{name}, round {draft.number}", cache_policy=NO_CACHE)
-    def step() -> None:
-        work(*args)
-
-    step()
+@flow(name="tandem-rounds", persist_result=False)
+def run_rounds(directory: str, rounds: int | None = None, hours: float | None = None) -> State:
+    with Night(Workspace(directory), rounds, hours) as night:
+        for step in night.steps():
+            state = task(step.work, **step.options)(return_state=True)
+            state.result(raise_on_failure=not step.optional)
+    return Completed(name=night.outcome, message=night.summary)

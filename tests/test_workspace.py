@@ -14,13 +14,13 @@ import pytest
 import toy
 from helpers import BIN, command, edit_params, git, hashes, stages_run
 from mlflow import MlflowClient
+from tandem.rounds.tracking import catch_up
 
 from tandem import STAGES, BadInput, Draft, Workspace
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
 from tandem.rounds import state
 from tandem.rounds.stages import Round
-from tandem.rounds.tracking import catch_up
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from tandem.errors import BadInput
 from tandem.params import Params
-from tandem.recipes.interface import Evaluation, Health, Recipe, Report
+from tandem.recipes.interface import Episode, Evaluation, Health, Recipe, Report, Turn
 
 DEFAULTS = """\
 recipe: toy:RECIPE
@@ -24,6 +25,7 @@ train_teacher: {}
 train_student: {gain: 1.0}
 evaluate: {cases: 200}
 promote: {confidence: 0.95, max_drift_from_parent: 1, max_drift_from_start: 9, max_collapse: 0.9}
+night: {retry_seconds: 0}
 """
 
 
@@ -44,6 +46,7 @@ RECIPE = Recipe(
     Path(__file__).with_suffix(".yaml"),
     __name__,
     "champion.txt",
+    example={"x": 1.0},
     structural=("student",),
 )
 
@@ -55,7 +58,7 @@ def install(root):
 
 
 def visit(job):
-    """Files in the folder TOY_CONTROL log each stage, and make one wait or fail."""
+    """Files in the folder TOY_CONTROL log each stage, and make one wait, fail or refuse."""
     if "TOY_CONTROL" in os.environ:
         control = Path(os.environ["TOY_CONTROL"])
         with (control / "log").open("a") as log:
@@ -64,6 +67,11 @@ def visit(job):
             time.sleep(0.05)
         if (control / f"fail {job.stage}").exists():
             raise RuntimeError("asked to fail")
+        if (once := control / f"fail once {job.stage}").exists():
+            once.unlink()
+            raise RuntimeError("asked to fail once")
+        if (control / f"refuse {job.stage}").exists():
+            raise BadInput("data/rows.csv, line 3: asked to refuse.")
 
 
 def skill(folder):
@@ -105,9 +113,20 @@ def train_student(job, data, out):
 def evaluate(job, new, pairs):
     visit(job)
     luck = np.random.default_rng(0).normal(size=job.params.evaluate["cases"])
-    scores = {name: list(luck - luck.mean() + skill(pair.student)) for name, pair in pairs.items()}
+    luck += job.params.task.get("bonus", 0) - luck.mean()
+    scores = {name: list(luck + skill(pair.student)) for name, pair in pairs.items()}
     return Evaluation(scores, scores, Health(0, 0, 0), Health(0, 0, 0))
 
 
 def play(job, pair, out):
-    out.write_text(str(skill(pair.student)))
+    out.write_text(shown := str(skill(pair.student)))
+    return [Episode("show your skill", "shown", [Turn("student", "your skill?", shown)])]
+
+
+def predictor(job, pair):
+    learnt = skill(pair.student)
+    return lambda row: {"y": row["x"] * learnt}
+
+
+def write_untrained(job, role, out):
+    save_file({"skill": np.zeros(1)}, out / "skill.safetensors")

@@ -8,15 +8,26 @@ from tandem.rounds.layout import STAGES
 from tandem.telemetry import silence
 
 if TYPE_CHECKING:
+    from tandem.nights.night import Night
+    from tandem.rounds.champion import Champion
     from tandem.rounds.create import create_workspace
-    from tandem.rounds.draft import Draft
     from tandem.rounds.entry import run_stage
     from tandem.rounds.workspace import Workspace
 
-__all__ = ["STAGES", "BadInput", "Draft", "Failure", "Workspace", "create_workspace", "run_stage"]
+__all__ = [
+    "STAGES",
+    "BadInput",
+    "Champion",
+    "Failure",
+    "Night",
+    "Workspace",
+    "create_workspace",
+    "run_stage",
+]
 
 _LAZY = {
-    "Draft": "tandem.rounds.draft",
+    "Champion": "tandem.rounds.champion",
+    "Night": "tandem.nights.night",
     "Workspace": "tandem.rounds.workspace",
     "create_workspace": "tandem.rounds.create",
     "run_stage": "tandem.rounds.entry",

@@ -1,15 +1,19 @@
 """The `tandem` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import json
+import math
+import os
 import shlex
 import shutil
+import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from tandem.errors import exit_on_error
+from tandem.errors import Failure, exit_on_error
 from tandem.progress import say
 
 app = typer.Typer(
@@ -20,6 +24,24 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 Directory = Annotated[Path, typer.Argument(metavar="DIR", help="The workspace.")]
+OutFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Where to write; by default, in DIR.")
+]
+Rounds = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="At most so many rounds; 1 without --hours.")
+]
+
+
+def _positive(hours: float | None) -> float | None:
+    if hours is not None and not 0 < hours < math.inf:
+        raise typer.BadParameter("give a number above 0, such as 6 or 0.5.")
+    return hours
+
+
+Hours = Annotated[
+    float | None,
+    typer.Option(metavar="H", callback=_positive, help="Start no round that would end later."),
+]
 
 
 @app.command()
@@ -41,19 +63,40 @@ def init(
 
 
 @app.command()
-def run(
-    directory: Directory = Path(),
-    rounds: Annotated[int, typer.Option(min=1, metavar="N", help="How many more rounds.")] = 1,
-) -> None:
+def run(directory: Directory = Path(), rounds: Rounds = None, hours: Hours = None) -> None:
     """Run more rounds. An interrupted round is finished first, and counts as one."""
-    from tandem.rounds.launch import launch
+    from tandem.nights.launch import launch
+    from tandem.rounds.table import print_status
     from tandem.rounds.workspace import Workspace
 
     workspace = Workspace(directory)
-    if status := launch(workspace, rounds):
+    before = workspace.last_round()
+    if status := launch(workspace, rounds, hours):
         sys.exit(status)
-    _print_status(workspace.status(), last=max(rounds, 10))
+    print_status(workspace, after=min(before, workspace.last_round() - 10))
     say(f"Review the rounds in MLflow with: {_command('ui', directory)}")
+
+
+@app.command()
+def schedule(
+    cron: Annotated[str, typer.Option(metavar="EXPR", help="When, such as '0 2 * * *'.")],
+    directory: Directory = Path(),
+    timezone: Annotated[
+        str | None,
+        typer.Option(metavar="TZ", help="Such as Europe/Oslo; by default, this machine's."),
+    ] = None,
+    rounds: Rounds = None,
+    hours: Hours = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, metavar="P", help="The local server's port.")
+    ] = None,
+) -> None:
+    """Run a night at each tick of a schedule, until stopped. Prints the address of Prefect's UI."""
+    from tandem.nights.schedule import serve
+    from tandem.rounds.workspace import Workspace
+
+    with suppress(KeyboardInterrupt):  # the normal way for it to end
+        serve(Workspace(directory), cron, timezone, {"rounds": rounds, "hours": hours}, port)
 
 
 @app.command()
@@ -62,13 +105,13 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show the rounds so far, and the champion."""
+    from tandem.rounds.table import print_status
     from tandem.rounds.workspace import Workspace
 
-    found = Workspace(directory).status()
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(Workspace(directory).status(), indent=2))
     else:
-        _print_status(found)
+        print_status(Workspace(directory))
 
 
 @app.command()
@@ -77,8 +120,8 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="P", help="The port.")] = 5000,
 ) -> None:
     """Serve MLflow's UI on loopback."""
-    from tandem.rounds.ui import serve_ui
     from tandem.rounds.workspace import Workspace
+    from tandem.tracking.ui import serve_ui
 
     serve_ui(Workspace(directory), port)
 
@@ -86,9 +129,7 @@ def ui(
 @app.command()
 def play(
     directory: Directory = Path(),
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Where to write; by default, in DIR.")
-    ] = None,
+    out: OutFile = None,
 ) -> None:
     """Show the champion at work, and print the path of the file that shows it."""
     from tandem.rounds.workspace import Workspace
@@ -96,7 +137,100 @@ def play(
     print(Workspace(directory).play(out))
 
 
+@app.command()
+def report(
+    directory: Directory = Path(),
+    number: Annotated[
+        int | None, typer.Option("--round", min=1, metavar="N", help="By default, the last.")
+    ] = None,
+    out: OutFile = None,
+) -> None:
+    """Write a round's report as one HTML file, and print its path."""
+    from tandem.rounds.workspace import Workspace, file_to_write
+    from tandem.tracking.report import save_report
+
+    workspace = Workspace(directory)
+    record = workspace.history().record(number or workspace.last_round() or 1)
+    target = file_to_write(out) if out else workspace.root / f"{record.tag}.html"
+    save_report(workspace, record, target)
+    print(target)
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A folder that is new or empty.")],
+    directory: Directory = Path(),
+) -> None:
+    """Write the champion's models as plain PEFT and safetensors folders."""
+    from tandem.rounds import champion
+    from tandem.rounds.workspace import Workspace
+
+    print(champion.export(Workspace(directory), out))
+
+
+@app.command()
+def reproduce(
+    number: Annotated[int, typer.Option("--round", min=1, metavar="N", help="Which round.")],
+    directory: Directory = Path(),
+) -> None:
+    """Compute a round again in a scratch copy, and compare. The status is 1 if it differs."""
+    from tandem.rounds.reproduce import compare
+    from tandem.rounds.workspace import Workspace
+
+    found = compare(Workspace(directory), number)
+    print(found)
+    if found.output:
+        sys.exit(1)
+
+
+@app.command()
+def rollback(
+    to: Annotated[int, typer.Option(min=0, metavar="N", help="A promoted round, or 0.")],
+    directory: Directory = Path(),
+) -> None:
+    """Make an earlier champion the champion again. Training goes on from it, and history stays."""
+    from tandem.nights.upkeep import track
+    from tandem.rounds.rollback import roll_back
+    from tandem.rounds.workspace import Workspace
+
+    workspace = Workspace(directory)
+    roll_back(workspace, to)
+    try:
+        track(workspace)
+    except Failure as error:
+        say(f"Warning: {error} 'tandem sync' moves the registry's alias later.")
+    print(f"The champion is round {to}, and round {workspace.last_round() + 1} trains on from it.")
+
+
+@app.command()
+def sync(directory: Directory = Path()) -> None:
+    """Give MLflow and the remotes whatever they lack. It rebuilds a lost MLflow store."""
+    from tandem.nights import upkeep
+    from tandem.rounds.workspace import Workspace
+
+    upkeep.sync(Workspace(directory))
+
+
+@app.command()
+def prune(
+    directory: Directory = Path(),
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Delete the files of the rounds that `keep` in params.yaml does not keep."""
+    from tandem.nights import upkeep
+    from tandem.rounds.workspace import Workspace
+
+    workspace = Workspace(directory)
+    with workspace.lock():
+        for line in upkeep.prune(workspace, upkeep.current_params(workspace).keep, dry_run):
+            print(line)
+
+
 def main() -> None:
+    # A service manager stops a command with SIGTERM, and a background job is born deaf to Ctrl-C.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
     with exit_on_error():
         app(prog_name="tandem")
 
@@ -107,25 +241,3 @@ def _command(name: str, directory: Path) -> str:
     if shutil.which("tandem") == program:
         program = "tandem"
     return shlex.join([program, name, str(directory)])
-
-
-def _print_status(found: dict[str, Any], last: int = 0) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    def number(value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}"
-
-    if not found["rounds"]:
-        print(f"Recipe {found['recipe']}. No rounds yet; the champion is the untrained pair.")
-        return
-    table = Table("Round", "Score", "95% interval", "Seconds", "Gate", box=box.SIMPLE_HEAD)
-    table.add_row("0", number(found["baseline"]), "", "", "The untrained pair.")
-    for row in found["rounds"][-last:]:
-        interval = f"{number(row['low'])}-{number(row['high'])}"
-        seconds = f"{row['seconds']:.0f}"
-        table.add_row(str(row["round"]), number(row["score"]), interval, seconds, row["reason"])
-    Console(markup=False, highlight=False).print(table)
-    score = number(found["rounds"][-1]["score"])
-    print(f"Recipe {found['recipe']}. The champion is round {found['champion']}, with {score}.")

@@ -11,6 +11,7 @@ PACKAGES = (
     "envpool",
     "numpy",
     "peft",
+    "pillow",
     "pyarrow",
     "safetensors",
     "scipy",

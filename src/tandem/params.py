@@ -3,7 +3,7 @@
 import difflib
 import io
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,13 +31,27 @@ class Promote(Section):
     max_collapse: float = Field(gt=0, le=1)
 
 
+class Night(Section):
+    retries: int = Field(default=2, ge=0, le=20)
+    retry_seconds: float = Field(default=10, ge=0, le=86_400)
+    stage_minutes: float = Field(default=240, gt=0, le=525_600)
+    alert_after: int = Field(default=7, ge=1)
+
+
+class Keep(Section):
+    rounds: int | None = Field(default=None, ge=1)
+    champions: int | None = Field(default=None, ge=1)
+
+
 class Params(Section):
-    """The parameters that every recipe has."""
+    """The parameters that every recipe has. No result depends on `night` or `keep`."""
 
     recipe: str
     seed: int = Field(ge=0)
     threads: int = Field(ge=1, le=1024)
     promote: Promote
+    night: Night = Night()
+    keep: Keep = Keep()
 
 
 P = TypeVar("P", bound=Params)
@@ -86,6 +100,10 @@ class ParamsFile:
         for part in key.split("."):
             value = value.get(part) if isinstance(value, dict) else None
         return value
+
+    def flat(self) -> dict[str, Any]:
+        """Every value, by its dotted key."""
+        return dict(_flatten(self.data))
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Set dotted keys. A key that does not exist is left for `validate` to report."""
@@ -158,6 +176,14 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise BadInput(f"--set {assignment}: write KEY=VALUE, such as --set seed=1.")
         values[key.strip()] = _parse(value, f"--set {key}", typ="safe")
     return values
+
+
+def _flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def _suggest_key(place: tuple[Any, ...], schema: type[BaseModel]) -> str:

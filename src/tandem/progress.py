@@ -8,6 +8,10 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
 class Ticker:
     """Reports on a long loop, at most once every few seconds."""
 

@@ -54,8 +54,23 @@ def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(_finite(value), indent=2) + "\n", encoding="utf-8")
 
 
+def replace_file(path: Path, text: str) -> None:
+    """After a kill or on a full disk, the file holds either all the old text or all the new."""
+    aside = path.with_name(f".{path.name}.new")
+    try:
+        aside.write_text(text, encoding="utf-8")
+        aside.replace(path)
+    finally:
+        aside.unlink(missing_ok=True)
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text(encoding="utf-8"))
+
+
+def read_numbers(path: Path) -> Any:
+    """A JSON file of numbers, with NaN back in the place of null."""
+    return json.loads(path.read_text(encoding="utf-8").replace("null", "NaN"))
 
 
 def _finite(value: object) -> object:

@@ -23,7 +23,7 @@ def ensure_adapter(lm: LanguageModel, rank: int, seed: int) -> None:
         target_modules="all-linear",
         fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in lm.network.modules()),
     )
-    lm.network = get_peft_model(lm.network, config).eval()
+    lm.network = get_peft_model(lm.network, config, revision=lm.revision).eval()
 
 
 def save_adapter(lm: LanguageModel, folder: Path) -> None:

@@ -1,11 +1,42 @@
-"""Finds a model's files, in a local folder or on the Hugging Face hub. Imports no torch."""
+"""Finds a model's files, in a local folder or on the Hugging Face hub. Imports no torch.
 
+A model's name is a folder, a name on the hub, or NAME@REVISION.
+"""
+
+import hashlib
 import json
 from pathlib import Path
 
 from tandem.errors import BadInput
 
 _FIX = "Give a Hugging Face name such as google/flan-t5-small, or a model's folder."
+_CONTENT = "sha256:"
+
+
+def split_name(name: str) -> tuple[str, str | None]:
+    """The model, and its revision if the name has one."""
+    if Path(name).is_dir():
+        return name, None
+    model, _, revision = name.partition("@")
+    return model, revision or None
+
+
+def find_revision(name: str, key: str) -> str:
+    """The hub's commit that a name stands for now, or a hash of a folder's files."""
+    folder = _config_file(name, key).parent
+    if not Path(name).is_dir():
+        return folder.name
+    digest = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and not path.name.startswith("."):
+            with path.open("rb") as file:
+                digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return _CONTENT + digest.hexdigest()
+
+
+def at_revision(name: str, revision: str) -> str:
+    """The name that loads what `find_revision` found. A folder has only its present state."""
+    return name if revision.startswith(_CONTENT) else f"{split_name(name)[0]}@{revision}"
 
 
 def is_cached(name: str) -> bool:
@@ -14,15 +45,18 @@ def is_cached(name: str) -> bool:
 
     if Path(name).is_dir():
         return True
-    weights = ("model.safetensors", "model.safetensors.index.json")
-    return any(isinstance(try_to_load_from_cache(name, file), str) for file in weights)
+    model, revision = split_name(name)
+    return any(
+        isinstance(try_to_load_from_cache(model, file, revision=revision), str)
+        for file in ("model.safetensors", "model.safetensors.index.json")
+    )
 
 
 def model_identity(name: str) -> list[tuple[str, int, int]]:
     """Something that changes when the model's files do: the hub's commit, or sizes and times."""
     folder = _config_file(name, "model").parent
     if not Path(name).is_dir():
-        return [(f"{name}@{folder.name}", 0, 0)]
+        return [(at_revision(name, folder.name), 0, 0)]
     stats = {file.name: file.stat() for file in folder.iterdir() if file.is_file()}
     return sorted((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats.items())
 
@@ -59,8 +93,12 @@ def _config_file(name: str, key: str) -> Path:
             if not any(folder.glob(needed)):
                 raise BadInput(f"{key}: the folder '{name}' has no {needed}. {_FIX}")
         return folder / "config.json"
+    model, revision = split_name(name)
     try:
-        return Path(hf_hub_download(name, "config.json", local_files_only=is_cached(name)))
+        local = is_cached(name)
+        return Path(
+            hf_hub_download(model, "config.json", revision=revision, local_files_only=local)
+        )
     except (HFValidationError, HfHubHTTPError):
         raise BadInput(f"{key}: there is no model '{name}', or it is private. {_FIX}") from None
     except LocalEntryNotFoundError:

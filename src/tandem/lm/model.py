@@ -8,7 +8,7 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-from tandem.lm.hub import is_cached
+from tandem.lm.hub import is_cached, split_name
 
 MAX_TOKENS = 512
 _SLOT = "<<tandem-prompt>>"
@@ -19,6 +19,7 @@ class LanguageModel:
     network: Any
     tokenizer: Any
     max_tokens: int
+    revision: str | None = None  # on the hub
     packs: bool | None = None  # whether completions may share a row; scoring finds out
     clipped: set[str] = field(default_factory=set)  # prompts that were cut to fit
 
@@ -76,16 +77,16 @@ def load(name: str, adapter: Path | None = None) -> LanguageModel:
     local = is_cached(name)
     if local:
         transformers.logging.disable_progress_bar()
-    config = AutoConfig.from_pretrained(name, local_files_only=local)
+    model, revision = split_name(name)
+    where: dict[str, Any] = {"revision": revision or "main", "local_files_only": local}
+    config = AutoConfig.from_pretrained(model, **where)
     # The weights come last: once they are on disk, the whole model counts as downloaded.
-    tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=local)
+    tokenizer = AutoTokenizer.from_pretrained(model, **where)
     auto = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
-    network = auto.from_pretrained(
-        name, dtype=torch.float32, use_safetensors=True, local_files_only=local
-    )
+    network = auto.from_pretrained(model, dtype=torch.float32, use_safetensors=True, **where)
     if adapter is not None and (adapter / "adapter_config.json").exists():
         from peft import PeftModel
 
         network = PeftModel.from_pretrained(network, adapter, is_trainable=True)
     limit = min(MAX_TOKENS, getattr(config, "max_position_embeddings", MAX_TOKENS))
-    return LanguageModel(network.eval(), tokenizer, limit)
+    return LanguageModel(network.eval(), tokenizer, limit, revision)

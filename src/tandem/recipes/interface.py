@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, cast
+from typing import Any, Generic, Literal, Protocol, cast
 
 from tandem.params import P, Params
 from tandem.seeds import derive
@@ -63,7 +63,28 @@ class Evaluation:
     fixed: dict[str, Sequence[float]]  # cases that neither training nor the gate uses
     teacher: Health
     student: Health
+    # What the teacher said before and after the round, the most telling rows first.
     samples: list[dict[str, Any]] = field(default_factory=list)
+    yardstick: str = ""  # differs whenever the fixed cases or their reward do
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: Literal["teacher", "student"]
+    given: str
+    response: str
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One case in words, from start to end. It becomes a trace in MLflow."""
+
+    task: str
+    outcome: str
+    turns: list[Turn]
+
+
+Row = dict[str, Any]
 
 
 class Steps(Protocol):
@@ -79,7 +100,15 @@ class Steps(Protocol):
     def train_teacher(self, job: Job[Any], data: Path, out: Path) -> Report: ...
     def train_student(self, job: Job[Any], data: Path, out: Path) -> Report: ...
     def evaluate(self, job: Job[Any], new: Pair, pairs: Mapping[str, Pair]) -> Evaluation: ...
-    def play(self, job: Job[Any], pair: Pair, out: Path) -> None: ...
+
+    def play(self, job: Job[Any], pair: Pair, out: Path) -> list[Episode]:
+        """Write a picture or a text of the pair at work, and return the same episodes in words."""
+
+    def predictor(self, job: Job[Any], pair: Pair) -> Callable[[Row], Row]:
+        """The pair as a function of plain JSON values, for use outside Tandem."""
+
+    def write_untrained(self, job: Job[Any], role: str, out: Path) -> None:
+        """Write out the model that a folder with no weights stands for."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +120,8 @@ class Recipe:
     steps_module: str  # implements `Steps`
     shown_as: str  # the name of the file that `play` writes
     check: Callable[[Any], None] = lambda params: None  # raises BadInput, for an unknown model say
+    models: Callable[[Any], tuple[str, ...]] = lambda params: ()  # keys of the base models in use
+    example: Row = field(default_factory=dict)  # an input for the predictor
     tiny: Mapping[str, Any] = field(default_factory=dict)  # what `--tiny` sets
     structural: tuple[str, ...] = ()  # keys that trained weights cannot outlive a change of
 

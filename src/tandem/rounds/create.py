@@ -10,7 +10,6 @@ from typing import Any
 
 from tandem.datasets.records import write_json
 from tandem.errors import BadInput
-from tandem.fingerprint import fingerprint
 from tandem.params import ParamsFile
 from tandem.recipes import find_recipe, resolve
 from tandem.rounds.dvc import dvc
@@ -26,6 +25,7 @@ from tandem.rounds.layout import (
     ROUND,
     USERS,
 )
+from tandem.rounds.pins import take_fingerprint
 from tandem.rounds.state import State
 from tandem.rounds.workspace import FORMAT, Workspace
 from tandem.template import template_folder
@@ -35,7 +35,7 @@ _COPIED = ("dvc.yaml", "stages", "flows")
 _RULES = {
     ".gitignore": [
         *("/parent", "/round/", "/.tandem/", "/mlflow.db*", "/mlruns/", "/dvc_plots/"),
-        *("/champion.*", "__pycache__/", ".env", ".DS_Store"),
+        *("/champion.*", "/round-*.html", "__pycache__/", ".env", ".DS_Store"),
     ],
     ".dvcignore": ["/.tandem", "/mlruns", "__pycache__", ".env", ".DS_Store"],
     ".gitattributes": ["* -text"],  # changed line endings would change DVC's hashes
@@ -113,7 +113,8 @@ def _fill(root: Path, params: str) -> None:
     for keeper in keepers:
         (root / keeper).parent.mkdir(exist_ok=True)
         (root / keeper).touch()
-    write_json(root / FINGERPRINT, fingerprint())
+    with chdir(root):
+        write_json(FINGERPRINT, take_fingerprint(ParamsFile(params), {}))
     # The name is the MLflow experiment's, so it must differ between workspaces on one server.
     write_json(root / MARKER, {"format": FORMAT, "name": f"{root.name}-{secrets.token_hex(3)}"})
 
@@ -124,5 +125,5 @@ def _fill(root: Path, params: str) -> None:
 
     ours = [path for path in _MADE if path.name != ".dvc"]
     paths = [*ours, *map(Path, [*_RULES, ".dvc/config", ".dvc/.gitignore"]), *keepers]
-    git.commit(root, paths, (), "Start a Tandem workspace")
+    git.commit("Start a Tandem workspace", root, paths)
     git("reset", "--quiet", "--", *paths)

@@ -1,65 +1,98 @@
 """The few things that Tandem asks of DVC."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from tandem.errors import Failure
+import yaml
+
+from tandem.datasets.records import read_json
+from tandem.errors import BadInput, Failure, require_space
+from tandem.rounds.layout import DVC_CONFIG
+from tandem.rounds.tether import tethered
+
+COMMAND = (sys.executable, "-m", "dvc")
+_SECRET = re.compile(
+    r"^[ \t]*(\w*(password|passphrase|secret|token)\w*|\w+_key|access_key_id|connection_string)"
+    r"[ \t]*=(?![ \t]*(true|false)\s*$).*\n?",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
-def dvc(root: Path, *args: str | Path) -> str:
-    """Run a DVC command and return its output."""
-    result = _run(root, args, capture=True)
-    if result.returncode:
-        raise Failure(f"dvc {args[0]} failed in {root}: {result.stderr.strip()}")
-    return result.stdout.strip()
+def environment() -> dict[str, str]:
+    """The stages call `python`, which must be this one even if its environment is not activated."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    return {"PATH": path, "SHELL": "/bin/sh"}
 
 
-def reproduce(root: Path, stage: str) -> bool:
-    """Bring one stage up to date, with its progress on show. Says whether that worked."""
-    return _run(root, ("repro", "--single-item", "--quiet", stage), capture=False).returncode == 0
+def dvc(root: Path, *args: str | Path) -> None:
+    pipes: dict[str, Any] = dict(stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    with tethered([*COMMAND, *args], environment(), cwd=root, **pipes) as process:
+        complaint = process.communicate()[1].strip()
+    if process.returncode:
+        raise Failure(f"dvc {args[0]} failed in {root}: {complaint}")
 
 
-def is_readable(lock: Path) -> bool:
-    """DVC rewrites dvc.lock in place, so a kill can leave half of it."""
-    from dvc.schema import COMPILED_LOCKFILE_SCHEMA
-    from ruamel.yaml import YAML
+def repair(root: Path) -> None:
+    """DVC rewrites its list of busy files in place, and half of one fails every later command."""
+    from dvc.rwlock import SCHEMA
+
+    path = root / ".dvc/tmp/rwlock"
+    try:
+        SCHEMA(read_json(path))
+    except Exception:  # missing, not JSON or not a list of locks: the cure is the same
+        path.unlink(missing_ok=True)
+
+
+def storage(root: Path) -> dict[str, Any]:
+    """Today's cache and remotes. At an earlier revision DVC would use that revision's."""
+    from dvc.config import Config, ConfigError
 
     try:
-        COMPILED_LOCKFILE_SCHEMA(YAML(typ="safe").load(lock))
-    except Exception:  # missing, not YAML or not a lock: the cure is the same
-        return False
-    return True
+        config = Config(str(root / ".dvc"))
+    except ConfigError as error:
+        raise BadInput(f"{root / DVC_CONFIG}: {error}") from None
+    default = {"remote": config["core"]["remote"]} if config["core"].get("remote") else {}
+    cache = {"dir": config["cache"].get("dir") or str(root / ".dvc/cache")}
+    return {"core": default, "cache": cache, "remote": dict(config["remote"])}
+
+
+def shareable(config: str) -> str:
+    """The text of .dvc/config, less any credentials."""
+    return re.sub(r"(?<=://)([^/\s:@]*):[^/\s]*@", r"\1@", _SECRET.sub("", config))
+
+
+def read_outputs(text: str) -> dict[Path, dict[str, str]]:
+    """The entry of each output in the text of a dvc.lock or of a .dvc file."""
+    document = _load(text)
+    stages = document["stages"].values() if "stages" in document else [document]
+    return {Path(out["path"]): out for stage in stages for out in stage.get("outs", [])}
+
+
+def read_inputs(lock: str, stage: str) -> dict[Path, dict[str, str]]:
+    return {Path(dep["path"]): dep for dep in _load(lock)["stages"][stage]["deps"]}
 
 
 def fetch(root: Path, revision: str, path: Path, target: Path) -> None:
     """Copy an output as it was at a revision, from the cache or else from a remote."""
     from dvc.api import DVCFileSystem
-    from dvc.exceptions import DvcException
-    from dvc_data.index import DataIndexDirError
 
+    files = DVCFileSystem(str(root), rev=revision, config=storage(root))
     try:
-        DVCFileSystem(str(root), rev=revision).get(path.as_posix(), str(target), recursive=True)
-    except (DvcException, DataIndexDirError, FileNotFoundError):
+        files.get(path.as_posix(), str(target), recursive=True)
+    except Exception as error:  # each kind of remote has errors of its own
+        require_space(target.parent)
         raise Failure(
-            f"{path} of {revision} is neither in DVC's cache nor on a remote. "
-            f"Run 'dvc push' where that round was trained, then 'dvc pull' in {root}."
-        ) from None
+            f"{path} of {revision} is neither in DVC's cache nor on a remote that answers. "
+            "It was pruned, or else needs 'tandem sync' where that round was trained."
+        ) from error
+    finally:
+        files.close()
 
 
-def _run(
-    root: Path, args: tuple[str | Path, ...], capture: bool
-) -> subprocess.CompletedProcess[str]:
-    # The stages call `python`, which must be this one even if its environment is not activated.
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    return subprocess.run(
-        [sys.executable, "-m", "dvc", *args],
-        cwd=root,
-        env=os.environ | {"PATH": path, "SHELL": "/bin/sh"},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE if capture else sys.__stderr__,
-        stderr=subprocess.PIPE if capture else None,
-        text=True,
-        check=False,
-    )
+def _load(text: str) -> Any:
+    """Every value as text, since a hash may look like a number. Pruning reads hundreds of files."""
+    return yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}

@@ -2,28 +2,33 @@
 
 import atexit
 import gc
+import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tandem.datasets.records import write_json
-from tandem.errors import BadInput, exit_on_error
-from tandem.fingerprint import fingerprint
+from tandem.datasets.records import replace_file, write_json
+from tandem.errors import BadInput, Failure, exit_on_error, explain
 from tandem.params import ParamsFile, suggest
-from tandem.recipes import resolve
 from tandem.rounds.layout import FINGERPRINT, FINGERPRINT_STAGE, PARAMS, STAGES
+from tandem.rounds.pins import read_pins, resolve_pinned, take_fingerprint
+
+ERROR_FILE = "TANDEM_ERROR_FILE"
 
 
 def run_stage(name: str) -> None:
     """Run one stage of dvc.yaml in the current folder. Bad input ends the process with status 2."""
-    with exit_on_error():
+    with exit_on_error(), _tell_the_round():
         known = (FINGERPRINT_STAGE, *STAGES)
         if name not in known:
             raise BadInput(f"There is no stage '{name}'. {suggest(name, known)}")
-        recipe, params = resolve(ParamsFile.read(PARAMS), Path())
+        file, pins = ParamsFile.read(PARAMS), read_pins(FINGERPRINT)
         if name == FINGERPRINT_STAGE:
-            write_json(FINGERPRINT, fingerprint())
+            replace_file(FINGERPRINT, json.dumps(take_fingerprint(file, pins), indent=2) + "\n")
             return
+        recipe, params = resolve_pinned(file, pins, Path())
         use_threads(params.threads)
         collect_garbage_rarely()
         if name == STAGES[0]:
@@ -32,6 +37,21 @@ def run_stage(name: str) -> None:
         from tandem.rounds.stages import Round
 
         Round(Path(), recipe, params).run(name)
+
+
+@contextmanager
+def _tell_the_round() -> Iterator[None]:
+    """DVC passes on neither a stage's exit status nor its message, so they go through a file."""
+    try:
+        yield
+    except Exception as error:
+        if ERROR_FILE in os.environ:
+            with suppress(OSError):
+                told = {"bad_input": isinstance(error, BadInput), "message": explain(error)}
+                write_json(Path(os.environ[ERROR_FILE]), told)
+            if isinstance(error, BadInput | Failure):
+                sys.exit(1)
+        raise
 
 
 def use_threads(threads: int) -> None:

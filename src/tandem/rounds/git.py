@@ -3,13 +3,16 @@
 import os
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from tandem.errors import Failure
+from tandem.rounds.layout import PRIVATE
 
 # Set inside hooks, where they would point every command at another repository.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_WRITING = PRIVATE / "git-is-writing"
 _STAND_IN = {"NAME": "Tandem", "EMAIL": "tandem@localhost"}
 
 
@@ -19,6 +22,8 @@ class Git:
 
     def __call__(self, *args: str | Path, stdin: str = "", env: Mapping[str, str] = {}) -> str:
         result = self._run(args, stdin, env)
+        if result.returncode < 0:
+            raise InterruptedError(f"git was stopped by signal {-result.returncode}")
         if result.returncode:
             raise Failure(f"git failed in {self._root}: {result.stderr.decode().strip()}")
         return result.stdout.decode().strip()
@@ -44,42 +49,87 @@ class Git:
                 texts.append(None)
         return texts
 
+    def branch(self) -> str | None:
+        """The full name of the current branch."""
+        return self.ask("symbolic-ref", "--quiet", "HEAD")
+
     def commit(
         self,
-        folder: Path,
-        paths: Sequence[Path],
-        unless_ignored: Sequence[Path],
         message: str,
+        folder: Path,
+        paths: Sequence[Path] = (),
+        unless_ignored: Sequence[Path] = (),
         tag: str | None = None,
     ) -> None:
         """Commit the given paths as they are in `folder`, on top of HEAD.
 
-        A private index keeps out whatever the user has staged. The branch and the tag move in one
-        transaction, so there is never one without the other.
+        A private index keeps out whatever the user has staged. Git cannot move two references at
+        one stroke, so the branch moves last: until then the tag is no part of its history.
         """
         head = self.ask("rev-parse", "--verify", "--quiet", "HEAD")
-        with tempfile.TemporaryDirectory() as scratch:
-            env = {
-                **self._identity(),
-                "GIT_INDEX_FILE": f"{scratch}/index",
-                "GIT_DIR": self("rev-parse", "--absolute-git-dir"),
-                "GIT_WORK_TREE": str(folder),
-            }
-            there = Git(folder)
-            there("read-tree", head or "--empty", env=env)
-            there("add", "--all", "--force", "--", *paths, env=env)
+        there = Git(folder)
+        with self._private_index(folder, head or "--empty") as index:
+            env = index | self._identity()
+            if paths:
+                there("add", "--all", "--force", "--", *paths, env=env)
             for path in unless_ignored:
                 if there._run(("check-ignore", "--quiet", path), env=env).returncode:
                     there("add", "--all", "--", path, env=env)
             tree = there("write-tree", env=env)
             parents = ("-p", head) if head else ()
             commit = there("commit-tree", tree, *parents, stdin=message + "\n", env=env)
-            updates = f"update HEAD {commit} {head}\n" if head else f"create HEAD {commit}\n"
-            if tag:
-                tagger = there("var", "GIT_COMMITTER_IDENT", env=env)
-                text = f"object {commit}\ntype commit\ntag {tag}\ntagger {tagger}\n\n{message}\n"
-                updates += f"create refs/tags/{tag} {there('mktag', stdin=text, env=env)}\n"
-            there("update-ref", "-m", message.splitlines()[0], "--stdin", stdin=updates, env=env)
+            with self.writing():
+                if tag:
+                    tagger = there("var", "GIT_COMMITTER_IDENT", env=env)
+                    text = (
+                        f"object {commit}\ntype commit\ntag {tag}\ntagger {tagger}\n\n{message}\n"
+                    )
+                    made = there("mktag", stdin=text, env=env)
+                    there("update-ref", f"refs/tags/{tag}", made, "", env=env)
+                subject = message.splitlines()[0]
+                there("update-ref", "-m", subject, "HEAD", commit, head or "", env=env)
+
+    def extract(self, revision: str, paths: Sequence[Path], folder: Path) -> None:
+        """Write what git holds under some paths at a revision into another folder."""
+        there = Git(folder)
+        with self._private_index(folder, revision) as env:
+            names = there("ls-files", "-z", "--", *paths, env=env)
+            there("checkout-index", "--force", "-z", "--stdin", stdin=names, env=env)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """For commands that take git's own locks, which a kill would leave behind."""
+        (self._root / PRIVATE).mkdir(exist_ok=True)
+        (marker := self._root / _WRITING).touch()
+        try:
+            yield
+        except Failure:  # git ended in good order, and a lock that it met is someone else's
+            marker.unlink()
+            raise
+        marker.unlink()
+
+    def free_locks(self) -> None:
+        """Remove git's locks, but only if a command of ours was cut off while it held some."""
+        if (self._root / _WRITING).exists():
+            own, shared = (
+                self._root / self("rev-parse", option)
+                for option in ("--git-dir", "--git-common-dir")
+            )
+            locks = [own / "index.lock", own / "HEAD.lock", shared / "packed-refs.lock"]
+            for lock in (*locks, *(shared / "refs").rglob("*.lock")):
+                lock.unlink(missing_ok=True)
+            (self._root / _WRITING).unlink()
+
+    @contextmanager
+    def _private_index(self, folder: Path, revision: str) -> Iterator[dict[str, str]]:
+        with tempfile.TemporaryDirectory() as scratch:
+            env = {
+                "GIT_INDEX_FILE": f"{scratch}/index",
+                "GIT_DIR": self("rev-parse", "--absolute-git-dir"),
+                "GIT_WORK_TREE": str(folder),
+            }
+            Git(folder)("read-tree", revision, env=env)
+            yield env
 
     def _identity(self) -> dict[str, str]:
         """A stand-in for each role that git has no name for."""

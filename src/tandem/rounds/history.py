@@ -1,12 +1,15 @@
-"""The finished rounds, read from their tags."""
+"""The finished rounds, read from their tags, and the rollbacks between them."""
 
 import json
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tandem.errors import BadInput
 from tandem.rounds.git import Git
 from tandem.rounds.layout import DETAILS, METRICS, REPORTS, TIMING
+
+_TRAILER = "Tandem-Rollback"
 
 
 def tag_name(number: int) -> str:
@@ -26,10 +29,60 @@ class Record:
     high: float | None
     champion: int
     baseline: float | None
+    rescored: bool  # the cases or the reward changed, so earlier scores do not compare
 
     @property
     def tag(self) -> str:
         return tag_name(self.round)
+
+
+class Rollback(NamedTuple):
+    """It changes no file, so it is an empty commit, which `message` describes."""
+
+    after: int
+    to: int
+
+    @property
+    def message(self) -> str:
+        return f"Roll back to round {self.to}\n\n{_TRAILER}: after {self.after} to {self.to}"
+
+
+@dataclass(frozen=True)
+class History:
+    rounds: list[Record]
+    rollbacks: list[Rollback]
+
+    @property
+    def last(self) -> int:
+        return self.rounds[-1].round if self.rounds else 0
+
+    @property
+    def restored(self) -> int | None:
+        """The round that the champion was rolled back to, if no round has run since."""
+        return next((to for after, to in reversed(self.rollbacks) if after == self.last), None)
+
+    @property
+    def champion(self) -> int:
+        if self.restored is not None:
+            return self.restored
+        return self.rounds[-1].champion if self.rounds else 0
+
+    @property
+    def baseline(self) -> float | None:
+        return self.rounds[-1].baseline if self.rounds else None
+
+    @property
+    def score(self) -> float | None:
+        """The champion's, when it was last measured."""
+        reign = [record.score for record in self.rounds if record.champion == self.champion]
+        return reign[-1] if self.champion else self.baseline
+
+    def record(self, number: int) -> Record:
+        for record in self.rounds:
+            if record.round == number:
+                return record
+        there = f"The last is round {self.last}." if self.rounds else "None has run yet."
+        raise BadInput(f"There is no round {number}. {there}")
 
 
 def round_numbers(git: Git) -> list[int]:
@@ -39,7 +92,7 @@ def round_numbers(git: Git) -> list[int]:
     return sorted({number for number in numbers if tag_name(number) in tags})
 
 
-def read_history(git: Git) -> list[Record]:
+def read_history(git: Git) -> History:
     numbers = round_numbers(git)
     files = (REPORTS / "promote" / METRICS, REPORTS / "promote" / DETAILS, TIMING)
     columns = [git.read([f"{tag_name(n)}:{file.as_posix()}" for n in numbers]) for file in files]
@@ -56,7 +109,10 @@ def read_history(git: Git) -> list[Record]:
                 reason=details["note"],
                 seconds=timing["round"],
                 champion=metrics["champion"],
+                rescored=bool(metrics["rescored"]),
                 **{key: metrics.get(key) for key in ("score", "low", "high", "baseline")},
             )
         )
-    return records
+    messages = git("log", "--reverse", f"--grep=^{_TRAILER}: ", "--format=%B")
+    found = re.findall(rf"^{_TRAILER}: after (\d+) to (\d+)$", messages, re.MULTILINE)
+    return History(records, [Rollback(int(after), int(to)) for after, to in found])

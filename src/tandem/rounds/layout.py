@@ -23,10 +23,15 @@ ROUND = Path("round")  # a folder of data or weights for each stage, kept by DVC
 OUTCOME = ROUND / "promote"
 REPORTS = Path("reports")  # a folder of metrics for each stage, kept by git
 METRICS, CURVE, DETAILS = "metrics.json", "curve.csv", "details.json"
+SHOW = ROUND / "evaluate/show"  # the candidate at work: what `play` writes, and EPISODES
+EPISODES = "episodes.json"
 TIMING = REPORTS / "timing.json"
 PRIVATE = Path(".tandem")  # this machine's locks, caches and unfinished work
 CACHE = PRIVATE / "cache"
+UNFINISHED = PRIVATE / "unfinished.json"  # the `round` in the making, and the `seconds` spent on it
+FAILURE = PRIVATE / "failure.json"  # a failed night's `round`, `message` and `time`, for MLflow
 
+DVC_CONFIG = Path(".dvc/config")
 FLOW = Path("flows/rounds.py")
 
 USERS = (Path("task"), Path("data"))  # the user's code and data

@@ -1,22 +1,26 @@
 """The seven stages: each reads its inputs, calls the recipe and writes its outputs."""
 
+import hashlib
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
 
-from tandem.datasets.records import write_json
+from tandem.datasets.records import read_json, read_numbers, write_json
 from tandem.params import Params
 from tandem.progress import say
 from tandem.recipes.interface import Health, Job, Pair, Recipe, Report
 from tandem.rounds import gate, state
-from tandem.rounds.layout import CACHE, PARENT, REPORTS, ROUND
+from tandem.rounds.layout import CACHE, EPISODES, PARENT, REPORTS, ROUND, SHOW
 from tandem.rounds.reports import write_report
-from tandem.rounds.statistics import estimate
+from tandem.rounds.statistics import estimate, mean_interval
+
+_UNTRAINED = "untrained"
 
 
 class Round:
@@ -71,20 +75,38 @@ class Round:
         distinct = {name: pairs[name] for name in first.values()}
         result = self._recipe.steps.evaluate(job, self._new, distinct)
 
-        metrics: dict[str, float] = {}
-        for cases, scores in (("gate", result.gate), ("fixed", result.fixed)):
-            named = {name: list(map(float, scores[same])) for name, same in plays_as.items()}
-            write_json(out / f"{cases}.json", named)
-            metrics |= {f"{cases}_{name}": float(np.mean(x)) for name, x in named.items()}
+        cases, fixed = (
+            {name: list(map(float, scores[same])) for name, same in plays_as.items()}
+            for scores in (result.gate, result.fixed)
+        )
+        measure = _measure(result.yardstick, fixed[gate.CHAMPION])
+        if not self._before.champion:
+            fixed[_UNTRAINED] = fixed[gate.CHAMPION]
+        elif measure != self._before.measure:
+            untrained = {_UNTRAINED: Pair.inside(out / "none")}
+            again = self._recipe.steps.evaluate(job, self._new, untrained)
+            fixed[_UNTRAINED] = list(map(float, again.fixed[_UNTRAINED]))
         health = {role: vars(getattr(result, role)) for role in gate.ROLES}
-        write_json(out / "health.json", health)
-        metrics |= {f"{role}_{key}": x for role in health for key, x in health[role].items()}
+        found = {"gate": cases, "fixed": fixed, "health": health, "yardstick": result.yardstick}
+        for name, value in found.items():
+            write_json(out / f"{name}.json", value)
+
+        (show := self._root / SHOW).mkdir()
+        episodes = self._recipe.steps.play(job, self._new, show / self._recipe.shown_as)
+        write_json(show / EPISODES, list(map(asdict, episodes)))
+
+        metrics = {f"gate_{name}": float(np.mean(x)) for name, x in cases.items()}
+        for name in pairs:
+            metrics |= estimate(fixed[name]).named(f"fixed_{name}")
+        for role in gate.ROLES:
+            metrics |= mean_interval(_gains(fixed, role)).named(f"{role}_gain")
+            metrics |= {f"{role}_{key}": x for key, x in health[role].items()}
         return Report(metrics, samples=result.samples)
 
     def promote(self, job: Job[Any], out: Path) -> Report:
         """Pass the gate's verdict on as the next round's parent."""
         cases, fixed, health = (
-            _numbers(self._data / "evaluate" / f"{name}.json")
+            read_numbers(self._data / "evaluate" / f"{name}.json")
             for name in ("gate", "fixed", "health")
         )
         new = {
@@ -105,16 +127,28 @@ class Round:
         ):
             state.copy_model(pairs[name].teacher, target.teacher)
             state.copy_model(pairs[name].student, target.student)
-        champion = self._number if verdict.promoted else self._before.champion
-        score = estimate(fixed[verdict.champion])._asdict()
-        earlier = self._before.scores or [{"step": 0, **estimate(fixed[gate.CHAMPION])._asdict()}]
-        scores = [*earlier, {"step": self._number, **score}]
-        state.State(self._number, champion, scores).save(out)
+        before, yardstick = self._before, read_json(self._data / "evaluate/yardstick.json")
+        score, previous = (estimate(fixed[name]) for name in (verdict.champion, gate.CHAMPION))
+        rescored = before.measure not in ("", _measure(yardstick, fixed[gate.CHAMPION]))
+        scores = list(before.scores)
+        if rescored or not scores:
+            scores.append({"step": before.round, **previous._asdict(), "rescored": int(rescored)})
+        scores.append({"step": self._number, **score._asdict(), "rescored": 0})
+        after = state.State(
+            self._number,
+            self._number if verdict.promoted else before.champion,
+            scores,
+            estimate(fixed[_UNTRAINED])._asdict() if _UNTRAINED in fixed else before.baseline,
+            _measure(yardstick, fixed[verdict.champion]),
+        )
+        after.save(out)
         metrics = {
-            **score,
-            "baseline": scores[0]["score"],
+            **score._asdict(),
+            "previous_score": previous.score,
+            "baseline": after.baseline["score"],
             "promoted": int(verdict.promoted),
-            "champion": champion,
+            "champion": after.champion,
+            "rescored": int(rescored),
             "p_value": verdict.p_value,
         }
         return Report(metrics, curve=scores, note=verdict.reason)
@@ -138,9 +172,17 @@ class Round:
         return pairs | {gate.CHAMPION: state.champion_pair(self._root / PARENT)}
 
 
-def _numbers(path: Path) -> Any:
-    """A JSON file of numbers, with NaN back in the place of null."""
-    return json.loads(path.read_text().replace("null", "NaN"))
+def _measure(yardstick: str, scores: Sequence[float]) -> str:
+    """Scoring is deterministic, so for one pair this changes only if the cases or the reward do."""
+    return hashlib.sha256(json.dumps([yardstick, scores]).encode()).hexdigest()
+
+
+def _gains(scores: dict[str, list[float]], role: str) -> np.ndarray:
+    """On each case, what one role's new model adds to its parent, averaged over both partners."""
+    signed = [
+        np.array(scores[name]) * (1 if role in new else -1) for name, new in gate.PAIRINGS.items()
+    ]
+    return np.asarray(np.sum(signed, axis=0) / 2)
 
 
 def _is_finite(model: Path) -> bool:

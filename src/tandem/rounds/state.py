@@ -4,7 +4,7 @@ import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from tandem.datasets.records import read_json, write_json
+from tandem.datasets.records import read_json, read_numbers, write_json
 from tandem.recipes.interface import Pair
 
 _ORIGIN = "origin.json"
@@ -16,12 +16,15 @@ class State:
 
     round: int = 0
     champion: int = 0
-    # The champion's score after each round, from round 0: `step`, `score`, `low` and `high`.
+    # The champion's `score`, `low` and `high` after each round (`step`), from round 0. A rollback
+    # or a new way of scoring adds a second row for its round, the latter with `rescored` 1.
     scores: list[dict[str, float]] = field(default_factory=list)
+    baseline: dict[str, float] = field(default_factory=dict)  # the untrained pair's, likewise
+    measure: str = ""  # a digest of how the champion was scored, and of its score on each case
 
     @classmethod
     def load(cls, folder: Path) -> "State":
-        return cls(**read_json(folder / "state.json"))
+        return cls(**read_numbers(folder / "state.json"))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,9 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def named(self, name: str) -> dict[str, float]:
+        return {name: self.score, f"{name}_low": self.low, f"{name}_high": self.high}
+
 
 def estimate(scores: ArrayLike) -> Estimate:
     """The mean and its 95% interval: Wilson's for successes and failures, else Student's."""

@@ -1,28 +1,41 @@
 """A workspace: a git and DVC repository that holds rounds."""
 
-import os
+import json
+import re
 import shlex
-import socket
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from tandem.datasets.records import read_json
 from tandem.errors import BadInput
+from tandem.lm.hub import find_revision
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
 from tandem.recipes.interface import Job
 from tandem.rounds import dvc, state
 from tandem.rounds.entry import use_threads
 from tandem.rounds.git import Git
-from tandem.rounds.history import read_history, round_numbers, tag_name
-from tandem.rounds.layout import CACHE, MARKER, OUTCOME, PARAMS, PRIVATE, REQUIRED
+from tandem.rounds.history import History, read_history, round_numbers, tag_name
+from tandem.rounds.layout import (
+    CACHE,
+    FINGERPRINT,
+    MARKER,
+    OUTCOME,
+    PARAMS,
+    PRIVATE,
+    REQUIRED,
+    UNFINISHED,
+)
+from tandem.rounds.lock import hold
+from tandem.rounds.pins import Pins, resolve_pinned
 
 FORMAT = 1
+_START_ANEW = "or start a new workspace with 'tandem init'."
 
 
 class Workspace:
@@ -50,24 +63,23 @@ class Workspace:
         if not (self.root / ".git").exists():
             raise BadInput(f"{self.root} has lost its .git folder, which holds the rounds.")
         self.git = Git(self.root)
+        self.slug = re.sub(r"[^\w.-]", "-", self.name)  # for a registered model or a deployment
 
     def status(self) -> dict[str, Any]:
         """What `tandem status --json` prints."""
-        history = read_history(self.git)
+        history = self.history()
         keys = ("round", "promoted", "reason", "seconds", "score", "low", "high")
         return {
-            "recipe": self._last_params().get("recipe"),
-            "champion": history[-1].champion if history else 0,
-            "baseline": history[-1].baseline if history else None,
-            "rounds": [{key: getattr(record, key) for key in keys} for record in history],
+            "recipe": self.last_params().get("recipe"),
+            "champion": history.champion,
+            "baseline": history.baseline,
+            "rounds": [{key: getattr(record, key) for key in keys} for record in history.rounds],
         }
 
     def play(self, out: str | Path | None = None) -> Path:
         """Show the champion at work, in a file whose path is returned."""
-        recipe, params = resolve(self._last_params(), self.root)
-        target = Path(out).expanduser().resolve() if out else self.root / recipe.shown_as
-        if target.is_dir() or not target.parent.is_dir():
-            raise BadInput(f"--out {out}: name a file in a folder that exists.")
+        recipe, params = resolve_pinned(self.last_params(), self.pins(), self.root)
+        target = file_to_write(out) if out else self.root / recipe.shown_as
         use_threads(params.threads)
         with tempfile.TemporaryDirectory() as scratch, chdir(self.root):
             recipe.check(params)
@@ -79,46 +91,73 @@ class Workspace:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Be the only writer. The system frees the lock when its holder dies."""
-        (self.root / PRIVATE).mkdir(exist_ok=True)
-        lock, holder = FileLock(self.root / PRIVATE / "lock"), self.root / PRIVATE / "holder"
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            who = holder.read_text() if holder.exists() else "another process"
-            raise BadInput(f"{self.root} is in use by {who}. Wait for it, or stop it.") from None
-        try:
-            holder.write_text(f"process {os.getpid()} on {socket.gethostname()}")
+        """Be the only writer, and clear up after one that was killed."""
+        with hold(self.root / PRIVATE / "lock", f"{self.root} is in use"):
+            self.git.free_locks()
+            self.drop_loose_tag()
             yield
-        finally:
-            lock.release()
+
+    def drop_loose_tag(self) -> None:
+        """A round that was cut off between its tag and the move of the branch did not happen."""
+        if (self.root / UNFINISHED).exists():
+            tag = tag_name(read_json(self.root / UNFINISHED)["round"])
+            if self.git("tag", "--list", tag) and not self.git("branch", "-a", "--contains", tag):
+                with self.git.writing():
+                    self.git("tag", "--delete", tag)
+
+    def history(self) -> History:
+        return read_history(self.git)
 
     def last_round(self) -> int:
         return max(round_numbers(self.git), default=0)
 
-    def copy_outcome(self, target: Path) -> None:
-        """Write out what the last round handed on, whatever `dvc repro` has done here since."""
+    def last_params(self) -> ParamsFile:
+        """The parameters of the last round; before the first, those on disk."""
         if number := self.last_round():
-            dvc.fetch(self.root, tag_name(number), OUTCOME, target)
-        else:
+            name = f"{tag_name(number)}:{PARAMS}"
+            return ParamsFile(self.git.read([name])[0] or "", name)
+        return ParamsFile.read(self.root / PARAMS)
+
+    def pins(self) -> Pins:
+        """The base models' revisions, whatever `dvc repro` has done here since the last round."""
+        revision = tag_name(number) if (number := self.last_round()) else "HEAD"
+        text = self.git.read([f"{revision}:{FINGERPRINT}"])[0] or "{}"
+        return dict(json.loads(text).get("models", {}))
+
+    def copy_outcome(self, target: Path) -> None:
+        """Write out the next round's parent: what the last one handed on, or a rollback's pair."""
+        history = self.history()
+        if not history.last:
             state.State().save(target)
+            return
+        dvc.fetch(self.root, tag_name(history.last), OUTCOME, target)
+        if history.restored is None:
+            return
+        latest, then = state.State.load(target), state.State()
+        shutil.rmtree(target)
+        if history.restored:
+            dvc.fetch(self.root, tag_name(history.restored), OUTCOME, target)
+            then = state.State.load(target)  # a promoted pair is also the one in training
+        baseline = then.baseline or latest.baseline
+        point = (then.scores[-1] if then.scores else baseline) | {"step": latest.round}
+        scores = [*latest.scores, point | {"rescored": 0}]
+        replace(then, round=latest.round, scores=scores, baseline=baseline).save(target)
 
     def check(self) -> None:
         """Refuse, with the reason, if the next round could not run."""
         for path in REQUIRED:
             if not (self.root / path).exists():
                 raise BadInput(f"{self.root / path} is missing. Restore it: git checkout -- {path}")
-        file = ParamsFile.read(self.root / PARAMS)
-        recipe, params = resolve(file, self.root)
-        last, number = self._last_params(), self.last_round()
+        file, number = ParamsFile.read(self.root / PARAMS), self.last_round()
+        recipe = resolve(file, self.root)[0]
+        last = self.last_params()
         for key in ("recipe", *recipe.structural):
             if file.get(key) != last.get(key):
                 raise BadInput(
                     f"{file.where(key.split('.'))}: {key} is {file.get(key)}, but the models were "
-                    f"trained with {last.get(key)}. Set it back, or start a new workspace."
+                    f"trained with {last.get(key)}, and would not fit. Set it back, {_START_ANEW}"
                 )
-        if self.git.ask("symbolic-ref", "--quiet", "HEAD") is None:
-            raise BadInput(f"{self.root} is on no branch. Go back to one: git switch main")
+        self.require_branch()
         if self.git("tag", "--list", tag_name(number + 1)):
             raise BadInput(
                 f"The tag {tag_name(number + 1)} exists, but not on this branch. "
@@ -126,13 +165,31 @@ class Workspace:
             )
         try:
             with chdir(self.root):
-                recipe.check(params)
+                self._check_models(file, trained=number > 0)
         except BadInput as error:
             raise BadInput(f"{file.name}: {error}") from None
 
-    def _last_params(self) -> ParamsFile:
-        """The parameters of the last round; before the first, those on disk."""
-        if number := self.last_round():
-            name = f"{tag_name(number)}:{PARAMS}"
-            return ParamsFile(self.git.read([name])[0] or "", name)
-        return ParamsFile.read(self.root / PARAMS)
+    def require_branch(self) -> str:
+        if (branch := self.git.branch()) is None:
+            raise BadInput(f"{self.root} is on no branch. Go back to one: git switch main")
+        return branch
+
+    def _check_models(self, file: ParamsFile, trained: bool) -> None:
+        pins = self.pins()
+        recipe, params = resolve_pinned(file, pins, self.root)
+        recipe.check(params)
+        for key in recipe.models(params) if trained else ():
+            name = file.get(key)
+            is_same_folder = pins.get(key, {}).get("name") == name and Path(name).is_dir()
+            if is_same_folder and find_revision(name, key) != pins[key]["revision"]:
+                raise BadInput(
+                    f"{key}: the files in '{name}' have changed since the models were trained on "
+                    f"them. Put the old ones back, {_START_ANEW}"
+                )
+
+
+def file_to_write(out: str | Path) -> Path:
+    target = Path(out).expanduser().resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise BadInput(f"--out {out}: name a file in a folder that exists.")
+    return target

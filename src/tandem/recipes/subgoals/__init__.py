@@ -13,6 +13,8 @@ RECIPE = Recipe(
     steps_module=f"{__name__}.steps",
     shown_as="champion.gif",
     check=check,
+    models=lambda params: ("teacher.model",) if params.teacher.kind == "model" else (),
+    example={"mission": "pick up the box", "view": [[[1, 0, 0]] * 7] * 7, "memory": ""},
     tiny={
         "task.level": "GoToRedBallNoDists",
         "rollouts.steps": 4096,

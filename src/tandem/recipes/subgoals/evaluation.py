@@ -37,12 +37,14 @@ def evaluate(job: Job[SubgoalsParams], new: Pair, pairs: Mapping[str, Pair]) -> 
     students = [school.student(folder) for folder in (new.student, job.parent.student, None)]
     if job.params.teacher.kind != "model":
         questions = []
+    advice = [_advice(teachers[1], teachers[0], question) for question in questions]
     return Evaluation(
         dict(gate),
         dict(fixed),
         _teacher_health(teachers, questions),
         _student_health(students, inputs),
-        samples=[_advice(teachers[1], teachers[0], question) for question in questions],
+        samples=sorted(advice, key=lambda row: row["parent_says"] == row["new_says"]),
+        yardstick=f"{job.params.task} episodes={settings.episodes} seed={job.params.seed}",
     )
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from tandem.recipes.interface import Job, Pair
+from tandem.recipes.interface import Episode, Job, Pair, Turn
 from tandem.recipes.subgoals.lesson import School
 from tandem.recipes.subgoals.params import SubgoalsParams
-from tandem.recipes.subgoals.world import Array
+from tandem.recipes.subgoals.records import Stretch
+from tandem.recipes.subgoals.world import ACTION_NAMES, Array
 from tandem.seeds import derive
 
 EPISODES = 3
@@ -17,14 +18,15 @@ WIDTH = 528
 _LINE, _MARGIN, _COLUMNS = 24, 10, 56
 
 
-def play(job: Job[SubgoalsParams], pair: Pair, out: Path) -> None:
+def play(job: Job[SubgoalsParams], pair: Pair, out: Path) -> list[Episode]:
     """Shows the first few held-out episodes as they come, failures included."""
-    school = School(job)
-    speaker = "No teacher" if job.params.teacher.kind == "none" else "Teacher"
+    school, taught = School(job), job.params.teacher.kind != "none"
+    speaker = "Teacher" if taught else "No teacher"
     scenes: list[tuple[Array, list[str], list[str], int]] = []
+    episodes = []
     for episode in range(EPISODES):
         seed = derive(job.params.seed, "play", episode)
-        lesson = school.lesson(pair, "score", seed, size=1, render=True)
+        lesson = school.lesson(pair, "score", seed, size=1, render=True, record=True)
         mission = textwrap.wrap(f"Mission: {lesson.world.missions[0]}", _COLUMNS)
         steps = 0
         while len(lesson.active) and steps < MAX_STEPS:
@@ -33,13 +35,27 @@ def play(job: Job[SubgoalsParams], pair: Pair, out: Path) -> None:
             lesson.step()
             steps += 1
         ending = {True: "Solved", False: "Failed", None: "Still going"}[lesson.successes.get(0)]
-        scenes.append((lesson.world.frame(), mission, [f"{ending} after {steps} steps"], 1500))
+        outcome = f"{ending} after {steps} steps"
+        scenes.append((lesson.world.frame(), mission, [outcome], 1500))
+        turns = [turn for stretch in lesson.stretches for turn in _turns(stretch)]
+        spoken = [turn for turn in turns if taught or turn.role == "student"]
+        episodes.append(Episode(lesson.world.missions[0], outcome, spoken))
 
     above = max(len(mission) for _, mission, _, _ in scenes)
     below = max(len(caption) for _, _, caption, _ in scenes)
     frames = [_draw(*scene[:3], above, below) for scene in scenes]
     durations = [scene[3] for scene in scenes]
     frames[0].save(out, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return episodes
+
+
+def _turns(stretch: Stretch) -> tuple[Turn, Turn]:
+    actions = ", ".join(ACTION_NAMES[action] for action in stretch.actions)
+    ending = "met the subgoal" if stretch.met else "did not meet it"
+    return (
+        Turn("teacher", stretch.prompt, stretch.instruction),
+        Turn("student", stretch.instruction, f"{actions}: {ending}"),
+    )
 
 
 def _draw(

@@ -89,7 +89,7 @@ class Lesson:
     def step(self) -> Step:
         ids, inputs, draws = self.active, self._inputs, self._draw()
         log_probs, values = self._student(inputs)
-        actions = _pick(log_probs.exp().numpy(), draws[ids, 2])
+        actions = pick(log_probs.exp().numpy(), draws[ids, 2])
         result = self.world.step(ids, actions)
         met = is_met(self._subgoals[ids], self.world.views[ids], result.discovered)
         self._ages[ids] += 1
@@ -146,7 +146,7 @@ class Lesson:
                 subgoal = allowed[int(draws[i, 1] * len(allowed))]
             else:
                 choices = self._teacher.choices(prompt, tuple(option.text for option in allowed))
-                subgoal = allowed[int(_pick(choices, draws[i, 1]))]
+                subgoal = allowed[int(pick(choices, draws[i, 1]))]
             self._subgoals[i], self._encoded[i] = subgoal[1:], encode(subgoal.text)
             self._ages[i] = 0
             before, view = int(self.world.last_actions[i]), self.world.views[i].tobytes()
@@ -200,7 +200,7 @@ class School:
         )
 
 
-def _pick(probabilities: Array, draws: Array) -> Array:
+def pick(probabilities: Array, draws: Array) -> Array:
     """Sample from [..., choices] with one uniform number for each row."""
     below = probabilities.cumsum(-1)[..., :-1] <= draws[..., None]
     return np.asarray(below.sum(-1))

@@ -17,6 +17,7 @@ from tandem.recipes.subgoals.evaluation import evaluate
 from tandem.recipes.subgoals.gif import play
 from tandem.recipes.subgoals.lesson import School
 from tandem.recipes.subgoals.params import SubgoalsParams
+from tandem.recipes.subgoals.predictor import Predictor
 from tandem.recipes.subgoals.prompts import rating_prompt
 from tandem.recipes.subgoals.records import Advantage, Prompt, RatedStretch, Stretch
 from tandem.recipes.subgoals.selection import endorse, make_pairs
@@ -27,11 +28,15 @@ __all__ = [
     "evaluate",
     "feedback",
     "play",
+    "predictor",
     "preferences",
     "rollouts",
     "train_student",
     "train_teacher",
+    "write_untrained",
 ]
+
+predictor = Predictor
 
 SHARD_ENVS, SHARD_HORIZON = 32, 512
 SAMPLES = 24
@@ -175,6 +180,18 @@ def train_student(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
     save_adam(optimizer, out)
     _pass_on_values(data, out)
     return Report({"env_steps": curve[-1]["step"], "episodes": len(lesson.successes)}, curve)
+
+
+def write_untrained(job: Job[SubgoalsParams], role: str, out: Path) -> None:
+    if role == "student":
+        save_student(School(job).student(None), out)
+    elif job.params.teacher.kind == "model":
+        from tandem.lm.adapter import ensure_adapter, save_adapter
+        from tandem.lm.model import load
+
+        lm = load(job.params.teacher.model)
+        ensure_adapter(lm, job.params.train_teacher.lora_rank, job.seed("adapter"))
+        save_adapter(lm, out)
 
 
 def _pass_on_values(source: Path, target: Path) -> None:

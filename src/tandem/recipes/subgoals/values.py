@@ -26,11 +26,12 @@ class Values:
     discount: float = 1.0
     situations: dict[str, float] = field(default_factory=dict)
 
+    def worth(self, situation: str) -> float:
+        return self.situations.get(recolour(situation), 0.0)
+
     def advantage(self, stretch: Stretch) -> float:
-        before = self.situations.get(recolour(stretch.situation), 0.0)
-        after = self.situations.get(recolour(stretch.next_situation), 0.0)
         earned, carried = _backup(stretch, self.discount)
-        return earned + carried * after - before
+        return earned + carried * self.worth(stretch.next_situation) - self.worth(stretch.situation)
 
     def save(self, folder: Path) -> None:
         write_json(folder / FILE, vars(self))

@@ -14,8 +14,8 @@ KINDS = ("unseen", "empty", "wall", "floor", "door", "key", "ball", "box", "goal
 COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")
 DOOR_STATES = ("open", "closed", "locked")
 DOOR, BOX = KINDS.index("door"), KINDS.index("box")
-ACTIONS = 7  # left, right, forward, pick up, drop, toggle, done
-FORWARD = 2
+ACTION_NAMES = ("left", "right", "forward", "pick up", "drop", "toggle", "done")
+ACTIONS, FORWARD = len(ACTION_NAMES), ACTION_NAMES.index("forward")
 NO_ACTION = ACTIONS
 HANDS, FRONT = (3, 6), (3, 5)  # the agent's own cell shows what it carries
 BESIDE_FRONT = ((2, 5), (4, 5), (3, 4))
@@ -66,7 +66,41 @@ class Transition(NamedTuple):
     handled: Array  # whether a thing was picked up, dropped, opened or closed
 
 
-class World:
+class Sight:
+    """What each of some agents sees now, and has seen in its episode."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.views = np.zeros((size, 7, 7, 3), np.uint8)
+        self.missions = [""] * size
+        self.seen = np.full((size, THINGS), UNSEEN, np.int8)  # for a door, its last state
+
+    def look(self, ids: Array, views: Array) -> Array:
+        """Take in new views, and say which of them hold a thing that was not seen before."""
+        self.views[ids] = views
+        cells = views.reshape(len(ids), -1, 3)
+        rows, places = np.nonzero((cells[..., 0] >= DOOR) & (cells[..., 0] <= BOX))
+        found = cells[rows, places]
+        where = ids[rows], things(found)
+        discovered = np.zeros(len(ids), bool)
+        discovered[rows[self.seen[where] == UNSEEN]] = True
+        self.seen[where] = found[:, 2]
+        return discovered
+
+    def situation(self, i: int) -> Situation:
+        kind, colour, _ = self.views[i][HANDS].tolist()
+        carrying = kind * len(COLOURS) + colour if DOOR < kind <= BOX else NOTHING
+        known = np.flatnonzero(self.seen[i] != UNSEEN).tolist()
+        seen = tuple((thing, int(self.seen[i, thing])) for thing in known if thing != carrying)
+        return Situation(self.missions[i], carrying, seen)
+
+
+def was_handled(actions: Array, before: Array, after: Array) -> Array:
+    """Whether each step picked up, dropped, opened or closed a thing, by its two views."""
+    return np.asarray((actions > FORWARD) & (before != after).any((1, 2, 3)))
+
+
+class World(Sight):
     """One environment for each seed. Methods take the ids of the environments to act on.
 
     An ended episode must be reset before its next step: envpool would spend that step on a reset.
@@ -76,7 +110,7 @@ class World:
     def __init__(self, level: str, seeds: Sequence[int], render: bool = False) -> None:
         import envpool
 
-        self.size = size = len(seeds)
+        super().__init__(size := len(seeds))
         self._envs = envpool.make(
             levels()[level],
             env_type="gymnasium",
@@ -85,19 +119,16 @@ class World:
             env_seed=list(seeds),
             **({"render_mode": "rgb_array"} if render else {}),
         )
-        self.views = np.zeros((size, 7, 7, 3), np.uint8)
         self.last_actions = np.zeros(size, np.int64)
-        self.missions = [""] * size
-        self._seen = np.zeros((size, THINGS), np.int8)
         self.reset(np.arange(size))
 
     def reset(self, ids: Array) -> None:
         observation, _ = self._envs.reset(ids.astype(np.int32))
         for i, text in zip(ids, observation["mission"], strict=True):
             self.missions[i] = text.tobytes().partition(b"\0")[0].decode()
-        self._seen[ids] = UNSEEN
+        self.seen[ids] = UNSEEN
         self.last_actions[ids] = NO_ACTION
-        self._look(ids, observation["image"])
+        self.look(ids, observation["image"])
 
     def step(self, ids: Array, actions: Array) -> Transition:
         observation, reward, terminated, truncated, _ = self._envs.step(
@@ -106,28 +137,10 @@ class World:
         self.last_actions[ids] = actions
         # A mission can be fulfilled on the last step allowed.
         terminated = terminated | (reward > 0)
-        handled = (actions > FORWARD) & (self.views[ids] != observation["image"]).any((1, 2, 3))
-        discovered = self._look(ids, observation["image"])
+        handled = was_handled(actions, self.views[ids], observation["image"])
+        discovered = self.look(ids, observation["image"])
         return Transition(reward, terminated, truncated & ~terminated, discovered, handled)
-
-    def situation(self, i: int) -> Situation:
-        kind, colour, _ = self.views[i][HANDS].tolist()
-        carrying = kind * len(COLOURS) + colour if DOOR < kind <= BOX else NOTHING
-        known = np.flatnonzero(self._seen[i] != UNSEEN).tolist()
-        seen = tuple((thing, int(self._seen[i, thing])) for thing in known if thing != carrying)
-        return Situation(self.missions[i], carrying, seen)
 
     def frame(self) -> Array:
         """A picture of a world of one environment, [height, width, 3]."""
         return np.asarray(self._envs.render()).squeeze(0)
-
-    def _look(self, ids: Array, views: Array) -> Array:
-        self.views[ids] = views
-        cells = views.reshape(len(ids), -1, 3)
-        rows, places = np.nonzero((cells[..., 0] >= DOOR) & (cells[..., 0] <= BOX))
-        found = cells[rows, places]
-        where = ids[rows], things(found)
-        discovered = np.zeros(len(ids), bool)
-        discovered[rows[self._seen[where] == UNSEEN]] = True
-        self._seen[where] = found[:, 2]
-        return discovered

@@ -1,0 +1,1 @@
+"""Runs rounds with nobody there: budget, retries, alerts, upkeep, and Prefect's processes."""

@@ -1,0 +1,80 @@
+"""Runs a workspace's Prefect flow once, in a process of its own, with no server to start first."""
+
+import json
+import os
+import runpy
+import sys
+from typing import Any
+
+from tandem.errors import BadInput, Failure, exit_on_error, explain, require_space
+from tandem.nights import server
+from tandem.nights.alerts import alert, check_webhook
+from tandem.progress import say
+from tandem.rounds.entry import collect_garbage_rarely
+from tandem.rounds.layout import FLOW
+from tandem.rounds.lock import OWNER
+from tandem.rounds.tether import tethered
+from tandem.rounds.workspace import Workspace
+
+GRACE_SECONDS = 10  # after Ctrl-C, for the flow to tell its server
+
+
+def launch(workspace: Workspace, rounds: int | None, hours: float | None) -> int:
+    """Run one night, and return the exit status.
+
+    Prefect uses the server at PREFECT_API_URL, or that of the workspace's schedule. Otherwise it
+    starts a temporary one on loopback, whose database is the workspace's own.
+    """
+    check_webhook()
+    env = server.settings(workspace.root) | {OWNER: f"process {os.getpid()} (tandem run)"}
+    if url := os.environ.get(server.API_URL) or server.running_server(workspace.root):
+        env[server.API_URL] = url
+    parameters = {"directory": str(workspace.root), "rounds": rounds, "hours": hours}
+    command = [sys.executable, "-P", "-m", __name__, json.dumps(parameters)]
+    with tethered(command, env, GRACE_SECONDS) as flow:
+        if (status := flow.wait()) < 0:
+            raise Failure("The flow was killed. The next 'tandem run' takes up its work.")
+        return status
+
+
+def load_flow(workspace: Workspace) -> Any:
+    return runpy.run_path(str(workspace.root / FLOW))["run_rounds"]
+
+
+def connect(workspace: Workspace) -> None:
+    """Reach Prefect's server, or start the temporary one."""
+    import httpx
+    from prefect import get_client
+
+    try:
+        with server.starting(workspace.root), get_client(sync_client=True) as client:
+            client.hello()
+    except (httpx.HTTPError, RuntimeError) as error:
+        require_space(workspace.root)
+        if server.API_URL in os.environ:
+            raise Failure(f"{server.NO_ANSWER} {explain(error)}") from None
+        raise Failure(server.no_start(workspace.root)) from None
+
+
+def _main(parameters: dict[str, Any]) -> None:
+    workspace = Workspace(parameters["directory"])
+    with workspace.lock():
+        try:  # refuse now what the flow would refuse once Prefect is up
+            workspace.check()
+            require_space(workspace.root)
+            say("Starting Prefect")
+            connect(workspace)
+        except (BadInput, Failure, OSError) as error:
+            alert(workspace, "failed", explain(error))
+            raise
+        try:
+            load_flow(workspace)(**parameters)
+        except Exception:
+            require_space(workspace.root)  # Prefect's own database is on that disk too
+            raise
+
+
+if __name__ == "__main__":
+    collect_garbage_rarely()
+    with exit_on_error():
+        _main(json.loads(sys.argv[1]))

@@ -1,0 +1,210 @@
+"""One night: as many rounds as its budget allows, as steps for a Prefect flow to run."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from types import TracebackType
+from typing import Any, Self
+from uuid import UUID
+
+from prefect import get_client
+from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext
+from prefect.states import Crashed
+
+from tandem import params
+from tandem.datasets.records import read_json, replace_file
+from tandem.errors import BadInput, Failure, explain, require_space
+from tandem.nights import upkeep
+from tandem.nights.alerts import alert
+from tandem.progress import say
+from tandem.rounds import push
+from tandem.rounds.draft import Draft
+from tandem.rounds.layout import FAILURE, PRIVATE, STAGES
+from tandem.rounds.lock import Busy
+from tandem.rounds.workspace import Workspace
+
+_DIARY = PRIVATE / "nights.json"
+
+
+@dataclass(frozen=True)
+class Step:
+    work: Callable[[], None]
+    options: dict[str, Any]  # for `prefect.task`
+    optional: bool  # the night goes on if it fails, and the next round tries it again
+
+
+@dataclass
+class _Diary:
+    """What one night leaves for the next."""
+
+    running: str | None = None  # the flow run under way; still here at the next start if killed
+    scheduled: float = 0  # when the last scheduled night began
+    unpromoted: int = 0  # nights in a row
+
+
+class Night:
+    """A context that holds the workspace's lock, and reports how the night ended.
+
+    The budget is `rounds`, `hours`, or both; with neither it is one round. A night always runs one
+    round, and starts another only if one as long as the last would end in time.
+    """
+
+    def __init__(
+        self, workspace: Workspace, rounds: int | None = None, hours: float | None = None
+    ) -> None:
+        if (rounds is not None and rounds < 1) or (hours is not None and not hours > 0):
+            raise BadInput("A night's budget needs at least 1 round, and more than 0 hours.")
+        self._workspace = workspace
+        self._rounds = rounds or (float("inf") if hours else 1)
+        self._deadline = time.monotonic() + 3600 * (hours or float("inf"))
+        self._settings = params.Night()
+        self._lock = ExitStack()
+        self._finished: list[int] = []
+        self._problems: dict[str, str] = {}
+        self._skipped = ""
+
+    def __enter__(self) -> Self:
+        context = FlowRunContext.get()
+        run = context.flow_run if context else None
+        tick = run.expected_start_time if run and run.deployment_id and run.run_count < 2 else None
+        with ExitStack() as lock:
+            try:
+                lock.enter_context(self._workspace.lock())
+            except Busy as error:
+                if not tick:
+                    raise
+                return self._skip(str(error))
+            path = self._workspace.root / _DIARY
+            self._diary = diary = _Diary(**read_json(path)) if path.exists() else _Diary()
+            if tick and tick.timestamp() < diary.scheduled:
+                return self._skip(f"The tick of {tick:%F %R %Z} is late, and a night ran since.")
+            if diary.running is not None:
+                self._report_kill(diary.running, str(run.id) if run else "")
+            diary.running = str(run.id) if run else ""
+            diary.scheduled = time.time() if tick else diary.scheduled
+            self._save()
+            self._lock = lock.pop_all()
+        return self
+
+    def steps(self) -> Iterator[Step]:
+        """Run each step before asking for the next."""
+        workspace, started = self._workspace, time.monotonic()
+        while not self._skipped and len(self._finished) < self._rounds:
+            chosen = upkeep.current_params(workspace)
+            self._settings = chosen.night
+            draft = Draft(workspace, chosen.night.stage_minutes)
+            step = partial(self._step, draft.number)
+            send = partial(push.push, workspace, chosen.night.stage_minutes)
+            if not self._finished and push.unpushed(workspace):
+                yield self._step(workspace.last_round(), "push", send, optional=True)
+            yield step("start", draft.start)
+            for stage in STAGES:
+                yield step(stage, partial(draft.run, stage))
+            yield step("commit", draft.commit)
+            self._finished.append(draft.number)
+            yield step("checkout", draft.check_out, optional=True)
+            yield step("track", partial(upkeep.track, workspace), optional=True)
+            if push.has_remote(workspace):
+                yield step("push", send, optional=True)
+            if chosen.keep.rounds:
+                prune = partial(upkeep.prune_aloud, workspace, chosen.keep)
+                yield step("prune", prune, optional=True)
+            draft.finish()
+
+            took, started = time.monotonic() - started, time.monotonic()
+            if started + max(took, draft.seconds) > self._deadline:
+                break
+
+    @property
+    def outcome(self) -> str:
+        """The name of the flow run's state, if nothing was raised."""
+        return "Skipped" if self._skipped else "Completed"
+
+    @property
+    def summary(self) -> str:
+        history = self._workspace.history()
+        lines = [f"Round {n}. {history.record(n).reason}" for n in self._finished[-5:]]
+        return self._skipped or " ".join([*lines, *self._problems.values()])
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._skipped:
+            return
+        with self._lock:
+            workspace, diary = self._workspace, self._diary
+            diary.running = None
+            if error is None or isinstance(error, Exception):  # not stopped on purpose
+                history = workspace.history()
+                promoted = any(history.record(number).promoted for number in self._finished)
+                diary.unpromoted = 0 if promoted else diary.unpromoted + 1
+                if error is not None:
+                    self._report_failure(explain(error))
+                elif self._problems:
+                    alert(workspace, "behind", " ".join(self._problems.values()))
+                if diary.unpromoted and diary.unpromoted % self._settings.alert_after == 0:
+                    last = f" {history.rounds[-1].reason}" if history.rounds else ""
+                    alert(
+                        workspace, "stalled", f"{diary.unpromoted} nights had no promotion.{last}"
+                    )
+            self._save()
+
+    def _step(self, number: int, name: str, do: Callable[[], None], optional: bool = False) -> Step:
+        def work() -> None:
+            self._problems.pop(name, None)
+            try:
+                do()
+            except Exception as error:
+                if optional:
+                    self._problems[name] = explain(error)
+                    say(f"Warning: {explain(error)} The next round tries it again.")
+                elif not isinstance(error, BadInput):
+                    require_space(self._workspace.root)
+                    if waits:
+                        say(f"{explain(error)}\nTrying again in {waits.pop(0):g} seconds.")
+                raise
+
+        tries = range(0 if optional else self._settings.retries)
+        waits = [min(self._settings.retry_seconds * 2**n, 86_400) for n in tries]
+        options = {
+            "name": name,
+            "task_run_name": f"{name}, round {number}",
+            "cache_policy": NO_CACHE,
+            "persist_result": False,
+            "retries": len(waits),
+            "retry_delay_seconds": list(waits) or None,
+            "retry_condition_fn": lambda task, run, state: not isinstance(state.data, BadInput),
+        }
+        return Step(work, options, optional)
+
+    def _skip(self, reason: str) -> Self:
+        say(f"Skipped: {reason}")
+        self._skipped = reason
+        return self
+
+    def _report_failure(self, message: str) -> None:
+        workspace = self._workspace
+        alert(workspace, "failed", message)
+        failure = {"round": workspace.last_round() + 1, "message": message, "time": time.time()}
+        try:
+            replace_file(workspace.root / FAILURE, json.dumps(failure))
+            upkeep.track(workspace)
+        except (Failure, OSError) as error:
+            say(f"Warning: {explain(error)}")
+
+    def _report_kill(self, run: str, own: str) -> None:
+        """A night that is killed cannot say so, and Prefect would show it as running for ever."""
+        message = "The last night was killed. This one takes up its work."
+        say(message)
+        alert(self._workspace, "failed", message)
+        with suppress(Exception), get_client(sync_client=True) as client:  # it may be elsewhere
+            if run != own and client.read_flow_run(UUID(run)).state_type == "RUNNING":
+                client.set_flow_run_state(run, Crashed(message="It was killed."), force=True)
+
+    def _save(self) -> None:
+        with suppress(OSError):  # on a full disk the night goes on, to fail where it is reported
+            replace_file(self._workspace.root / _DIARY, json.dumps(vars(self._diary)))

@@ -1,0 +1,93 @@
+"""Computes a finished round again in a scratch folder, and compares it with the record."""
+
+import filecmp
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tandem.datasets.records import read_json
+from tandem.errors import Failure
+from tandem.progress import say
+from tandem.rounds import dvc, layout
+from tandem.rounds.archive import Archive, differences
+from tandem.rounds.layout import FINGERPRINT, LOCK, PARENT, REPORTS, STAGES
+from tandem.rounds.pins import versions
+from tandem.rounds.sandbox import Sandbox
+from tandem.rounds.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Comparison:
+    output: str | None  # the first that differs
+    versions: list[str]  # those that differ, each as "name: recorded -> now"
+    inputs: list[str]  # those that git and DVC could not restore as the round had them
+
+    def __str__(self) -> str:
+        lines = [f"The first output that differs is {self.output}."]
+        if not self.output:
+            lines = ["Every output has the recorded bytes."]
+        if self.versions:
+            lines += ["Versions differ (recorded -> now):", *(f"  {v}" for v in self.versions)]
+        else:
+            lines.append("The library, the packages and the models have the recorded versions.")
+        lines += [f"{path}/ had files that neither git nor DVC recorded." for path in self.inputs]
+        if self.output and not self.versions and not self.inputs:
+            lines.append(
+                "So either the processor differs, or the round's code is not deterministic."
+            )
+        return "\n".join(lines)
+
+
+def compare(workspace: Workspace, number: int) -> Comparison:
+    """The scratch folder has its own caches, so nothing is reused. The workspace is only read."""
+    workspace.history().record(number)
+    archive, title = Archive(workspace.root, number), f"round {number}"
+    with tempfile.TemporaryDirectory(prefix="tandem-") as scratch:
+        (folder := Path(scratch) / "round").mkdir()
+        archive.restore((*layout.INPUTS, FINGERPRINT, PARENT), folder)
+        for path in layout.USERS:
+            (folder / path).mkdir(exist_ok=True)
+        sandbox = Sandbox(folder)
+        sandbox.configure(Path(scratch) / "cache")
+        sandbox.run(layout.FINGERPRINT_STAGE, title)
+        now = versions(read_json(folder / FINGERPRINT))
+        changed = differences(versions(archive.fingerprint), now)
+
+        output = None
+        for count, stage in enumerate(STAGES, start=1):
+            say(f"  [{count}/{len(STAGES)}] {stage}")
+            try:
+                sandbox.run(stage, title)
+            except Failure as error:
+                hint = f" These versions differ: {'; '.join(changed)}." if changed else ""
+                raise Failure(f"{error}{hint}") from None
+            lock = (folder / LOCK).read_text(encoding="utf-8")
+            if output := _first_difference(archive, lock, folder):
+                break
+        seen = dvc.read_inputs(lock, STAGES[0])
+        lost = [str(p) for p in layout.USERS if seen[p]["md5"] != archive.inputs[p]["md5"]]
+        return Comparison(output, changed, lost)
+
+
+def _first_difference(archive: Archive, lock: str, folder: Path) -> str | None:
+    for path, out in dvc.read_outputs(lock).items():
+        if path != FINGERPRINT and out["md5"] != archive.outputs[path]["md5"]:
+            return str(_differing_file(archive, path, folder))
+    return None
+
+
+def _differing_file(archive: Archive, output: Path, folder: Path) -> Path:
+    """The first file that differs in an output, or the output itself if the old one is gone."""
+    recorded = folder.with_name("recorded")
+    (recorded / output).parent.mkdir(parents=True)
+    try:
+        if REPORTS in output.parents:
+            archive.restore((output,), recorded)
+        else:
+            archive.fetch(output, recorded / output)
+    except Failure:
+        return output
+    sides = (recorded, folder)
+    names = {p.relative_to(top) for top in sides for p in (top / output).rglob("*") if p.is_file()}
+    _, different, missing = filecmp.cmpfiles(*sides, sorted(names), shallow=False)
+    return min(map(Path, [*different, *missing]), default=output)

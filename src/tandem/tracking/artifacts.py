@@ -1,0 +1,87 @@
+"""What a run holds beside its figures: the report, tables of samples, and episodes as traces."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from tandem.datasets.records import read_json, write_json
+from tandem.errors import Failure
+from tandem.rounds.layout import EPISODES, SHOW, STAGES
+from tandem.tracking.report import render
+from tandem.tracking.store import Store
+from tandem.tracking.story import Story
+
+REPORT = "report.html"
+_SPAN_TYPES = {"teacher": "LLM", "student": "AGENT"}
+
+
+def log_artifacts(store: Store, run: str, story: Story) -> bool:
+    """Says whether DVC still had the round's files. Without them the report lacks its picture."""
+    archive = story.archive
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "artifacts")
+        try:
+            archive.fetch(SHOW, folder)
+        except Failure:
+            folder.mkdir(exist_ok=True)
+        report = render(story, store.workspace.name, folder)
+        if found := (folder / EPISODES).exists():
+            _delete_traces(store, run)
+            for number, episode in enumerate(read_json(folder / EPISODES), start=1):
+                _log_trace(store, run, story, number, episode)
+            (folder / EPISODES).unlink()
+
+        tables = []
+        for stage in STAGES:
+            if rows := archive.details(stage)["samples"]:
+                table = {"columns": list(rows[0]), "data": [list(row.values()) for row in rows]}
+                write_json(folder / (name := f"{stage}_samples.json"), table)
+                tables.append({"path": name, "type": "table"})
+        (folder / REPORT).write_text(report, encoding="utf-8")
+        store.client.log_artifacts(run, str(folder))
+    store.client.set_tag(run, "mlflow.loggedArtifacts", json.dumps(tables))
+    return found
+
+
+def has(store: Store, run: str, name: str) -> bool:
+    return any(file.path == name for file in store.client.list_artifacts(run))
+
+
+def delete_artifacts(store: Store, run: str) -> None:
+    _delete_traces(store, run)
+    get_artifact_repository(store.client.get_run(run).info.artifact_uri).delete_artifacts()
+    store.client.set_tag(run, "mlflow.loggedArtifacts", "[]")
+
+
+def _log_trace(store: Store, run: str, story: Story, number: int, episode: dict[str, Any]) -> None:
+    """Outputs hold no clock times, so the spans are a millisecond apart."""
+    client, started = store.client, story.archive.ended * 10**9
+    root = client.start_trace(
+        f"{story.archive.tag}, episode {number}",
+        "CHAIN",
+        episode["task"],
+        tags={"round": str(story.record.round)},
+        experiment_id=store.experiment,
+        start_time_ns=started,
+        run_id=run,
+    )
+    now = started
+    for turn in episode["turns"]:
+        role, given = turn["role"], turn["given"]
+        span = client.start_span(
+            role, root.trace_id, root.span_id, _SPAN_TYPES[role], given, start_time_ns=now
+        )
+        now += 10**6
+        client.end_span(root.trace_id, span.span_id, turn["response"], end_time_ns=now)
+    client.end_trace(root.trace_id, episode["outcome"], end_time_ns=now)
+
+
+def _delete_traces(store: Store, run: str) -> None:
+    found = store.client.search_traces(
+        locations=[store.experiment], run_id=run, include_spans=False
+    )
+    if ids := [trace.info.trace_id for trace in found]:
+        store.client.delete_traces(store.experiment, trace_ids=ids)

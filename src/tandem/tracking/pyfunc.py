@@ -1,0 +1,26 @@
+"""MLflow copies this script into each registered champion, and runs it to load one."""
+
+from typing import Any
+
+# Importing Tandem switches MLflow's telemetry off, so it comes first.
+import tandem
+
+# isort: split
+from mlflow.models import set_model
+from mlflow.pyfunc.model import PythonModel, PythonModelContext
+
+
+class ChampionModel(PythonModel):
+    def load_context(self, context: PythonModelContext) -> None:
+        self._champion = tandem.Champion(context.artifacts["champion"])
+
+    def predict(self, context: Any, model_input: Any, params: Any = None) -> Any:
+        """Takes a row, a list of rows or a data frame, and returns a list of rows."""
+        if hasattr(model_input, "to_dict"):
+            model_input = model_input.to_dict("records")
+        return self._champion.predict(
+            [model_input] if isinstance(model_input, dict) else model_input
+        )
+
+
+set_model(ChampionModel())

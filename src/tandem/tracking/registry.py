@@ -1,0 +1,66 @@
+"""Each champion is a version in MLflow's model registry. The alias `champion` is on today's."""
+
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from mlflow.exceptions import MlflowException
+
+from tandem.rounds import state
+from tandem.rounds.archive import Archive
+from tandem.rounds.champion import pack
+from tandem.rounds.layout import OUTCOME
+from tandem.tracking.store import Store
+
+ALIAS = "champion"
+MODEL = "model"  # its folder among the run's artifacts
+
+
+def find_version(store: Store, run: str) -> str | None:
+    found = store.client.search_model_versions(
+        f"name = '{store.workspace.slug}' AND run_id = '{run}'"
+    )
+    return str(found[0].version) if found else None
+
+
+def register(store: Store, run: str, archive: Archive, number: int, score: float | None) -> str:
+    """Returns the version. `number` is the archive's round, or 0 for the untrained pair."""
+    import mlflow.pyfunc
+
+    client, name = store.client, store.workspace.slug
+    with tempfile.TemporaryDirectory() as scratch:
+        outcome, folder, model = (Path(scratch, part) for part in ("outcome", "champion", MODEL))
+        if number:
+            archive.fetch(OUTCOME, outcome)
+        folder.mkdir()
+        about = {"round": number, "score": score}
+        recipe = pack(archive, state.champion_pair(outcome), about, folder)
+        mlflow.pyfunc.save_model(
+            model,
+            python_model=str(Path(__file__).with_name("pyfunc.py")),  # a script, so not a pickle
+            artifacts={"champion": str(folder)},
+            pip_requirements=[f"tandem-rl=={version('tandem-rl')}"],
+            input_example=[recipe.example] if recipe.example else None,
+            signature=False,  # to infer one, MLflow would load the models
+        )
+        client.log_artifacts(run, str(model), MODEL)
+
+    if found := find_version(store, run):
+        return found
+    try:
+        client.create_registered_model(name, description="Tandem's champions, oldest first.")
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    tags = {key: str(value) for key, value in about.items()}
+    source = f"{client.get_run(run).info.artifact_uri}/{MODEL}"
+    return str(client.create_model_version(name, source, run, tags).version)
+
+
+def crown(store: Store, version: str) -> None:
+    store.client.set_registered_model_alias(store.workspace.slug, ALIAS, version)
+
+
+def unregister(store: Store, run: str) -> None:
+    if found := find_version(store, run):
+        store.client.delete_model_version(store.workspace.slug, found)

@@ -1,0 +1,137 @@
+"""What a reviewer asks about a round, answered once for MLflow's pages and for the report."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tandem.errors import without_secrets
+from tandem.progress import number
+from tandem.rounds import gate
+from tandem.rounds.archive import Archive
+from tandem.rounds.history import History, Record
+from tandem.rounds.layout import ROUND, STAGES, USERS
+
+_SHOWN_ROUNDS, _SHOWN_ADVICE, _SHOWN_CHANGES = 7, 3, 20
+_DATASETS = {
+    "teacher-preferences": ROUND / "preferences/teacher",
+    "student-preferences": ROUND / "preferences/student",
+    "rollouts": ROUND / "rollouts",
+}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    path: str
+    md5: str
+    size: int
+
+
+class Story:
+    def __init__(self, archive: Archive, record: Record) -> None:
+        self.archive, self.record = archive, record
+        self.advice: list[dict[str, Any]] = archive.details("evaluate")["samples"]
+        self.changes = list(map(without_secrets, archive.changes()))
+        if len(self.changes) > _SHOWN_CHANGES:
+            self.changes[_SHOWN_CHANGES:] = [f"and {len(self.changes) - _SHOWN_CHANGES:,} more"]
+        self._evaluation = archive.metrics("evaluate")
+
+    def answers(self) -> dict[str, str]:
+        counts = self.archive.metrics("preferences").items()
+        sizes = ", ".join(f"{key} {x:,}" for key, x in counts if isinstance(x, int))
+        hashes = ", ".join(f"{data.name} {data.md5[:8]}" for data in self.datasets())
+        notes = [self.archive.details(stage)["note"] for stage in STAGES[:-1]]
+        found = {
+            "Did it help?": self._helped(),
+            "Which model improved?": " ".join([*map(self._gain, gate.ROLES), *filter(None, notes)]),
+            f"Why was it {'promoted' if self.record.promoted else 'refused'}?": self.record.reason,
+            "On which data?": f"{sizes and f'Counts: {sizes}. '}Hashes in DVC: {hashes}.",
+            "What was changed?": "; ".join(self.changes),
+        }
+        return {question: answer for question, answer in found.items() if answer}
+
+    def pairings(self) -> dict[str, tuple[float | None, ...]]:
+        """Score, low and high on the fixed cases."""
+        names = {
+            name: re.sub(r"(?<=teacher)", ",", name).replace("_", " ")
+            for name in reversed(gate.PAIRINGS)
+        }
+        return {
+            label: self._estimate(f"fixed_{name}")
+            for name, label in {gate.CHAMPION: "the champion before", **names}.items()
+        }
+
+    def datasets(self) -> list[Dataset]:
+        entries = {name: self.archive.outputs[path] for name, path in _DATASETS.items()}
+        entries["data"] = self.archive.inputs[USERS[1]]
+        return [
+            Dataset(name, entry["path"], entry["md5"].removesuffix(".dir"), int(entry["size"]))
+            for name, entry in entries.items()
+            if name in _DATASETS or int(entry["size"])
+        ]
+
+    def markdown(self) -> str:
+        parts = [f"**{question}** {escape(answer)}" for question, answer in self.answers().items()]
+        if self.advice:
+            rows = [row.values() for row in self.advice[:_SHOWN_ADVICE]]
+            header = [key.replace("_", " ") for key in self.advice[0]]
+            parts += ["**What did the teacher say before and after?**", _table(header, rows)]
+        return "\n\n".join([*parts, "The full report is under Artifacts, as report.html."])
+
+    def _helped(self) -> str:
+        record, before = self.record, self.archive.metrics("promote").get("previous_score")
+        now = with_interval(record.score, record.low, record.high)
+        if record.promoted:
+            text = f"Yes, this is the new champion. The score went from {number(before)} to {now}."
+        else:
+            text = f"No. The champion is still round {record.champion}, with {now}."
+        if record.rescored:
+            text += " The cases or the reward changed, so the old champion was scored again."
+        return text
+
+    def _gain(self, role: str) -> str:
+        gain, low, high = self._estimate(f"{role}_gain")
+        if gain is None or low is None or high is None:
+            return f"The {role}'s scores are not finite."
+        verdict = "improved" if low > 0 else "got worse" if high < 0 else "did not clearly change"
+        return f"The {role} {verdict}: {gain:+.3f} ({low:+.3f} to {high:+.3f})."
+
+    def _estimate(self, name: str) -> tuple[float | None, ...]:
+        return tuple(self._evaluation.get(name + end) for end in ("", "_low", "_high"))
+
+
+def overview(history: History) -> str:
+    """The champion and the latest rounds, in Markdown."""
+    how = " by a rollback" if history.restored is not None else ""
+    text = (
+        f"**The champion is round {history.champion}{how}, with {number(history.score)}.** "
+        f"The untrained pair scores {number(history.baseline)}."
+    )
+    if rescored := [str(record.round) for record in history.rounds if record.rescored]:
+        text += (
+            f" The cases or the reward changed in round {', '.join(rescored[-10:])}: the chart"
+            " jumps there, and scores from before and after do not compare."
+        )
+    rows = [
+        (record.round, with_interval(record.score, record.low, record.high), record.reason)
+        for record in reversed(history.rounds[-_SHOWN_ROUNDS:])
+    ]
+    return f"{text}\n\n{_table(['Round', 'Champion after it', 'Gate'], rows)}"
+
+
+def with_interval(score: float | None, low: float | None, high: float | None) -> str:
+    return f"{number(score)} ({number(low)} to {number(high)})"
+
+
+def escape(value: object) -> str:
+    """Text that stays text in Markdown, on one line."""
+    text = " ".join(str(value).split())[:1500]
+    special = r"[\\`*\[\]|&~#]|<(?! )|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(special, lambda found: f"&#{ord(found[0])};", text)
+
+
+def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    cells = [[escape(str(cell)[:300]) for cell in row] for row in (header, *rows)]
+    cells.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -1,0 +1,118 @@
+"""Brings MLflow up to date with git and DVC. It can be cut off at any point, and run again."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tandem.datasets.records import read_json
+from tandem.errors import Failure, explain, require_space
+from tandem.params import Keep
+from tandem.progress import say
+from tandem.rounds.archive import Archive
+from tandem.rounds.history import History, Record, tag_name
+from tandem.rounds.layout import FAILURE
+from tandem.rounds.retention import kept_rounds
+from tandem.rounds.workspace import Workspace
+from tandem.tracking import artifacts, registry, runs
+from tandem.tracking.store import Store, open_store
+from tandem.tracking.story import Story, overview
+
+_LOGGED = "tandem.logged"  # on the experiment: the last round that it has, and that round's commit
+_FILES = "files"  # on a run: kept, pruned, or partial if DVC no longer had them all
+
+
+def catch_up(workspace: Workspace, thorough: bool = False) -> str:
+    """Log the rounds that MLflow lacks, and return the experiment's id.
+
+    Only rounds after the last one logged are looked at, unless `thorough` is set.
+    """
+    with _opened(workspace) as store:
+        history = workspace.history()
+        if history.rounds:
+            _log_rounds(store, history, thorough or store.lost_artifacts)
+        if (path := workspace.root / FAILURE).exists():
+            failure = read_json(path)
+            if failure["round"] > history.last:
+                runs.log_failure(store, failure["round"], failure["message"], failure["time"])
+            path.unlink()
+        return store.experiment
+
+
+def prune_runs(workspace: Workspace, keep: Keep, dry_run: bool) -> list[int]:
+    """Delete the artifacts, traces and model versions of the rounds that are not kept."""
+    history = workspace.history()
+    dropped = {record.round for record in history.rounds} - kept_rounds(history, keep)
+    if not dropped:
+        return []
+    with _opened(workspace) as store:
+        holding = store.runs(f"tags.{_FILES} != 'pruned'")
+        found = {run.info.run_id: int(run.data.tags["round"]) for run in holding}
+        found = {run: number for run, number in found.items() if number in dropped}
+        for run in () if dry_run else found:
+            registry.unregister(store, run)
+            artifacts.delete_artifacts(store, run)
+            store.client.set_tag(run, _FILES, "pruned")
+        return sorted(found.values())
+
+
+@contextmanager
+def _opened(workspace: Workspace) -> Iterator[Store]:
+    try:
+        with open_store(workspace) as store:
+            yield store
+    except Exception as error:  # each store has errors of its own
+        require_space(workspace.root)
+        cause = explain(error)
+        if "not a database" in cause or "malformed" in cause:
+            cause += " Move mlflow.db and mlruns away, and 'tandem sync' builds them again."
+        raise Failure(f"MLflow is not up to date. {cause}") from error
+
+
+def _log_rounds(store: Store, history: History, thorough: bool) -> None:
+    workspace, client = store.workspace, store.client
+    number, _, commit = store.tags.get(_LOGGED, "0").partition(" ")
+    tagged = workspace.git.ask("rev-parse", "--quiet", f"{tag_name(int(number))}^{{commit}}")
+    logged = int(number) if commit == tagged and not thorough else 0
+    kept = kept_rounds(history, Keep(**workspace.last_params().get("keep") or {}))
+    chart = runs.champion_run(store)
+    pending = [record for record in history.rounds if record.round > logged]
+    for record in pending:
+        if len(pending) > 1:
+            say(f"    MLflow: round {record.round}")
+        archive = Archive(workspace.root, record.round)
+        runs.extend_chart(store, chart.info.run_id, archive)
+        _log_round(store, archive, record, record.round in kept)
+        client.set_experiment_tag(store.experiment, _LOGGED, f"{record.round} {archive.commit}")
+
+    if history.champion:  # after a rollback its files may have to come back
+        archive = Archive(workspace.root, history.champion)
+        run = _log_round(store, archive, history.record(history.champion), with_files=True)
+    else:  # the untrained pair has no run of its own
+        archive, run = Archive(workspace.root, history.last), chart.info.run_id
+    version = registry.find_version(store, run)
+    if version is None or not artifacts.has(store, run, registry.MODEL):
+        version = registry.register(store, run, archive, history.champion, history.score)
+    registry.crown(store, version)
+
+    client.set_tag(chart.info.run_id, runs.DESCRIPTION, overview(history))
+    client.set_experiment_tag(store.experiment, runs.DESCRIPTION, overview(history))
+    client.set_terminated(chart.info.run_id, end_time=chart.info.start_time)
+
+
+def _log_round(store: Store, archive: Archive, record: Record, with_files: bool) -> str:
+    """Add what the round's run lacks, and return its id."""
+    found, story = runs.find_run(store, archive), Story(archive, record)
+    run: str = found.info.run_id if found else runs.start_run(store, story)
+    if not found or found.info.status != "FINISHED":
+        runs.log_figures(store, run, story)
+    elif not with_files or (
+        found.data.tags.get(_FILES) == "kept" and artifacts.has(store, run, artifacts.REPORT)
+    ):
+        return run
+    files = "pruned"
+    if with_files:
+        files = "kept" if artifacts.log_artifacts(store, run, story) else "partial"
+    if files == "kept" and record.promoted:
+        registry.register(store, run, archive, record.round, record.score)
+    store.client.set_tag(run, _FILES, files)
+    store.client.set_terminated(run, end_time=1000 * archive.ended)
+    return run

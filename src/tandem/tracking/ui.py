@@ -1,0 +1,38 @@
+"""Serves MLflow's UI for a workspace."""
+
+import sys
+
+from tandem.errors import Failure, without_secrets
+from tandem.progress import say
+from tandem.rounds.ports import HOST, free_port
+from tandem.rounds.tether import tethered
+from tandem.rounds.workspace import Workspace
+from tandem.tracking.store import artifact_root, is_server, tracking_uri
+from tandem.tracking.sync import catch_up
+
+
+def serve_ui(workspace: Workspace, port: int) -> None:
+    """Serve on loopback until interrupted. If the runs are on a server, print its address."""
+    uri = tracking_uri(workspace)
+    base = without_secrets(uri) if is_server(uri) else f"http://{HOST}:{free_port(port)}"
+    try:
+        # Without workflowType a fresh browser opens MLflow's view for traces, which shows no runs.
+        page = f"/#/experiments/{catch_up(workspace)}/runs?workflowType=machine_learning"
+    except Failure as error:
+        say(f"Warning: {error}")
+        page = ""
+    print(base.rstrip("/") + page, flush=True)
+    if is_server(uri):
+        return
+
+    say("MLflow will answer there in a few seconds. Ctrl-C stops it.")
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": uri,  # it may hold a password, so it is no argument
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    options = ["--workers", "1", "--no-serve-artifacts", "--uvicorn-opts=--log-level warning"]
+    options += ["--default-artifact-root", artifact_root(workspace).as_uri()]
+    with tethered([*command, *options], settings) as server:
+        if server.wait():
+            raise Failure("MLflow's server stopped with an error.")
