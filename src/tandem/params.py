@@ -34,7 +34,7 @@ class Promote(Section):
 class Night(Section):
     retries: int = Field(default=2, ge=0, le=20)
     retry_seconds: float = Field(default=10, ge=0, le=86_400)
-    stage_minutes: float = Field(default=240, gt=0, le=525_600)
+    stage_minutes: float = Field(default=240, gt=0, le=30_000)
     alert_after: int = Field(default=7, ge=1)
 
 

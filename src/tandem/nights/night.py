@@ -62,7 +62,7 @@ class Night:
         self._rounds = rounds or (float("inf") if hours else 1)
         self._deadline = time.monotonic() + 3600 * (hours or float("inf"))
         self._settings = params.Night()
-        self._lock = ExitStack()
+        self._held = ExitStack()
         self._finished: list[int] = []
         self._problems: dict[str, str] = {}
         self._skipped = ""
@@ -87,7 +87,7 @@ class Night:
             diary.running = str(run.id) if run else ""
             diary.scheduled = time.time() if tick else diary.scheduled
             self._save()
-            self._lock = lock.pop_all()
+            self._held = lock.pop_all()
         return self
 
     def steps(self) -> Iterator[Step]:
@@ -97,6 +97,7 @@ class Night:
             chosen = upkeep.current_params(workspace)
             self._settings = chosen.night
             draft = Draft(workspace, chosen.night.stage_minutes)
+            self._held.callback(draft.close)
             step = partial(self._step, draft.number)
             send = partial(push.push, workspace, chosen.night.stage_minutes)
             if not self._finished and push.unpushed(workspace):
@@ -135,7 +136,7 @@ class Night:
     ) -> None:
         if self._skipped:
             return
-        with self._lock:
+        with self._held:
             workspace, diary = self._workspace, self._diary
             diary.running = None
             if error is None or isinstance(error, Exception):  # not stopped on purpose

@@ -53,6 +53,7 @@ class Draft:
         root, folder = self._workspace.root, self._folder
         self._workspace.check()
         require_space(root)
+        self.close()
         self._clear()
         with self._timed("start"):
             for path in layout.INPUTS:
@@ -68,7 +69,7 @@ class Draft:
             (folder / CACHE).symlink_to(root / CACHE)
             write_json(folder / layout.FINGERPRINT, {"models": self._workspace.pins()})
             self._workspace.copy_outcome(folder / PARENT)
-            dvc.dvc(folder, "add", PARENT)
+            self._sandbox.add(PARENT)
             self._sandbox.run(layout.FINGERPRINT_STAGE, f"round {self.number}", self._minutes)
 
     def run(self, stage: str) -> None:
@@ -82,6 +83,7 @@ class Draft:
         if self._committed:
             return
         say("  commit")
+        self.close()
         workspace, folder = self._workspace, self._folder
         if (workspace.git.branch(), workspace.last_round() + 1) != (self._branch, self.number):
             raise BadInput(
@@ -105,6 +107,9 @@ class Draft:
             git("checkout", "--quiet", tag_name(self.number), "--", *_OUTPUTS)
         dvc.repair(root)
         dvc.dvc(root, "checkout", "--force", layout.PARENT_POINTER, "dvc.yaml")
+
+    def close(self) -> None:
+        self._sandbox.close()
 
     def finish(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,6 +1,5 @@
 """The few things that Tandem asks of DVC."""
 
-import os
 import re
 import subprocess
 import sys
@@ -14,7 +13,6 @@ from tandem.errors import BadInput, Failure, require_space
 from tandem.rounds.layout import DVC_CONFIG
 from tandem.rounds.tether import tethered
 
-COMMAND = (sys.executable, "-m", "dvc")
 _SECRET = re.compile(
     r"^[ \t]*(\w*(password|passphrase|secret|token)\w*|\w+_key|access_key_id|connection_string)"
     r"[ \t]*=(?![ \t]*(true|false)\s*$).*\n?",
@@ -22,15 +20,9 @@ _SECRET = re.compile(
 )
 
 
-def environment() -> dict[str, str]:
-    """The stages call `python`, which must be this one even if its environment is not activated."""
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    return {"PATH": path, "SHELL": "/bin/sh"}
-
-
 def dvc(root: Path, *args: str | Path) -> None:
     pipes: dict[str, Any] = dict(stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    with tethered([*COMMAND, *args], environment(), cwd=root, **pipes) as process:
+    with tethered([sys.executable, "-m", "dvc", *args], cwd=root, **pipes) as process:
         complaint = process.communicate()[1].strip()
     if process.returncode:
         raise Failure(f"dvc {args[0]} failed in {root}: {complaint}")

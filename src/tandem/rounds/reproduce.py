@@ -2,6 +2,7 @@
 
 import filecmp
 import tempfile
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,12 +43,14 @@ def compare(workspace: Workspace, number: int) -> Comparison:
     """The scratch folder has its own caches, so nothing is reused. The workspace is only read."""
     workspace.history().record(number)
     archive, title = Archive(workspace.root, number), f"round {number}"
-    with tempfile.TemporaryDirectory(prefix="tandem-") as scratch:
-        (folder := Path(scratch) / "round").mkdir()
+    with (
+        tempfile.TemporaryDirectory(prefix="tandem-") as scratch,
+        closing(Sandbox(folder := Path(scratch, "round"))) as sandbox,
+    ):
+        folder.mkdir()
         archive.restore((*layout.INPUTS, FINGERPRINT, PARENT), folder)
         for path in layout.USERS:
             (folder / path).mkdir(exist_ok=True)
-        sandbox = Sandbox(folder)
         sandbox.configure(Path(scratch) / "cache")
         sandbox.run(layout.FINGERPRINT_STAGE, title)
         now = versions(read_json(folder / FINGERPRINT))

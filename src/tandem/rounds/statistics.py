@@ -1,9 +1,13 @@
-"""The paired test and the intervals behind the gate and the reported score."""
+"""The paired test and the intervals behind the gate and the reported score.
+
+They use scipy.special, since scipy.stats takes seconds to import in each stage.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 RESAMPLES = 20_000
 
@@ -19,22 +23,21 @@ class Estimate(NamedTuple):
 
 def estimate(scores: ArrayLike) -> Estimate:
     """The mean and its 95% interval: Wilson's for successes and failures, else Student's."""
-    from scipy import stats
-
     values = np.asarray(scores, dtype=float)
     if not np.isin(values, (0, 1)).all():
         return mean_interval(values)
-    interval = stats.binomtest(int(values.sum()), len(values)).proportion_ci(method="wilson")
-    return Estimate(float(values.mean()), float(interval.low), float(interval.high))
+    share, pull = float(values.mean()), float(special.ndtri(0.975)) ** 2 / len(values)
+    middle, half = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    low, high = ((middle + sign * half) / (1 + pull) for sign in (-1, 1))
+    return Estimate(share, min(max(low, 0.0), share), max(min(high, 1.0), share))
 
 
 def mean_interval(samples: ArrayLike) -> Estimate:
     """The mean and Student's 95% interval."""
-    from scipy import stats
-
     values = np.asarray(samples, dtype=float)
     mean = float(values.mean())
-    half = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+    error = values.std(ddof=1) / len(values) ** 0.5
+    half = float(special.stdtrit(len(values) - 1, 0.975) * error)
     return Estimate(mean, mean - half, mean + half)
 
 
@@ -43,14 +46,12 @@ def p_better(scores: ArrayLike, others: ArrayLike, seed: int) -> float:
 
     Where all differences have one size, as with successes, it is McNemar's exact test.
     """
-    from scipy import stats
-
     differences = np.subtract(scores, others, dtype=float)
     differences = differences[differences != 0]
     if not len(differences):
         return 1.0
     if np.ptp(np.abs(differences)) == 0:
-        return float(stats.binom.sf((differences > 0).sum() - 1, len(differences), 0.5))
+        return float(special.bdtrc((differences > 0).sum() - 1, len(differences), 0.5))
     rng = np.random.default_rng(seed)
     # Flipping some signs gives as high a sum exactly when the flipped ones add up to at most 0.
     as_high = sum(

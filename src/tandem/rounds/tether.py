@@ -21,7 +21,7 @@ def tethered(
     command: Sequence[str | Path], env: Mapping[str, str] = {}, grace: float = 0, **options: Any
 ) -> Iterator["subprocess.Popen[Any]"]:
     """At the end of the block the command gets Ctrl-C and `grace` seconds, then all is killed."""
-    options |= {"env": os.environ | dict(env), "stdin": subprocess.DEVNULL}
+    options = {"env": os.environ | dict(env), "stdin": subprocess.DEVNULL, **options}
     with (
         subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0) as watchdog,
         subprocess.Popen(command, process_group=watchdog.pid, **options) as child,
