@@ -1,11 +1,20 @@
+import json
 import os
+import shutil
 import signal
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from helpers import run_round
+from workspaces import toy_workspace
 
-import tandem  # noqa: F401  (switches telemetry off before any other import)
+from tandem import Workspace
+from tandem.nights import server
+from tandem.rounds.ports import free_port
+from tandem.tracking.sync import catch_up
 
-for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_HOME"):
+for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_HOME", "TANDEM_WEBHOOK_URL"):
     os.environ.pop(name, None)
 os.environ["OMP_NUM_THREADS"] = "1"
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
@@ -18,6 +27,47 @@ CORPUS = [
     "Did the student follow the instruction? Answer yes or no. It takes 7 steps and costs $7",
 ]
 CHAT = "{% for m in messages %}<user>{{ m.content }}</s>{% endfor %}<bot>"
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A toy workspace after two rounds, whose champions score 1 and 2. Only read it."""
+    workspace = toy_workspace(tmp_path_factory.mktemp("toy") / "workspace")
+    for _ in range(2):
+        run_round(workspace)
+    catch_up(workspace)
+    return workspace
+
+
+@pytest.fixture
+def workspace(trained, tmp_path, monkeypatch):
+    """A copy of it, with the files that control the toy recipe in `tmp_path`."""
+    monkeypatch.setenv("TOY_CONTROL", str(tmp_path))
+    return Workspace(shutil.copytree(trained.root, tmp_path / "workspace"))
+
+
+@pytest.fixture(scope="module")
+def prefect_server(tmp_path_factory):
+    with server.local_server(tmp_path_factory.mktemp("prefect"), free_port(0)) as (url, _):
+        yield url
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    """The bodies of the calls so far."""
+    calls = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            calls.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as hook:
+        threading.Thread(target=hook.serve_forever, daemon=True).start()
+        monkeypatch.setenv("TANDEM_WEBHOOK_URL", f"http://127.0.0.1:{hook.server_port}/s3cret")
+        yield calls
+        hook.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,23 @@
 import hashlib
 import os
 import shutil
+import signal
+import socket
 import subprocess
 import sys
+import time
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import psutil
+
+from tandem import STAGES
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Pair
 from tandem.recipes.subgoals import RECIPE
+from tandem.rounds.draft import Draft
+from tandem.tracking.store import open_store
 
 CHECKOUT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -20,6 +29,61 @@ def command(*args, cwd=None, env=None, status=0):
     done = subprocess.run(list(map(str, args)), cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+@contextmanager
+def background(*args, **options):
+    """A program that gets Ctrl-C at the end of the block, and must leave no process behind."""
+    options = {"stdout": subprocess.PIPE, "text": True, **options}
+    with subprocess.Popen(list(map(str, args)), **options) as process:
+        try:
+            yield process
+        finally:
+            children = (
+                [] if process.poll() is not None else psutil.Process(process.pid).children(True)
+            )
+            process.send_signal(signal.SIGINT)
+            process.wait(120)
+    alive = psutil.wait_procs(children, timeout=1)[1]
+    until(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in alive), 20)
+
+
+def until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return result
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def run_round(workspace):
+    """A round without Prefect, MLflow or the remotes."""
+    with workspace.lock(), closing(Draft(workspace)) as draft:
+        draft.start()
+        for stage in STAGES:
+            draft.run(stage)
+        draft.commit()
+        draft.check_out()
+        draft.finish()
+    return workspace.history().rounds[-1]
+
+
+def visited(control):
+    """The toy recipe's stages that have started."""
+    return (control / "log").read_text().split() if (control / "log").exists() else []
+
+
+def tracked(workspace):
+    """MLflow's client, and its runs by name."""
+    with open_store(workspace) as store:
+        runs = store.runs("")
+        assert len({run.info.run_name for run in runs}) == len(runs)
+        return store.client, {run.info.run_name: run for run in runs}
 
 
 def git(root, *args):

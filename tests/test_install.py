@@ -37,5 +37,5 @@ def test_init_and_run(tmp_path, source):
     assert "Warning" not in command(tandem, "run", root, env=env).stderr
 
     assert git(root, "log", "-1", "--format=%an: %s", "round-0001") == "Tandem: Round 1"
-    assert json.loads((root / "fingerprint.json").read_text()) == fingerprint()
+    assert json.loads((root / "fingerprint.json").read_text()) == fingerprint() | {"models": {}}
     assert str(tmp_path) not in git(root, "log", "--patch")

@@ -3,192 +3,142 @@
 import json
 import os
 import shutil
-import signal
-import socket
 import subprocess
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
-import psutil
 import pytest
 import toy
-from helpers import BIN, command, edit_params, git, hashes, stages_run
-from mlflow import MlflowClient
-from tandem.rounds.tracking import catch_up
+from helpers import command, edit_params, git, run_round, stages_run, tracked, until, visited
 
-from tandem import STAGES, BadInput, Draft, Workspace
+from tandem import STAGES, BadInput, Failure, Workspace
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
 from tandem.rounds import state
+from tandem.rounds.archive import Archive
+from tandem.rounds.draft import Draft
+from tandem.rounds.rollback import roll_back
 from tandem.rounds.stages import Round
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    """A workspace after one round, which was tracked in a store that the user named."""
-    root = tmp_path_factory.mktemp("toy") / "workspace"
-    toy.install(root)
-    command("tandem", "init", root, "--recipe", "toy:RECIPE")
-    command("tandem", "run", root, env={"MLFLOW_TRACKING_URI": f"sqlite:///{root.parent}/team.db"})
-    return root
-
-
-@pytest.fixture
-def root(trained, tmp_path, monkeypatch):
-    monkeypatch.setenv("TOY_CONTROL", str(tmp_path))
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/team.db")
-    shutil.copy(trained.parent / "team.db", tmp_path)
-    return shutil.copytree(trained, tmp_path / "workspace")
-
-
-def visited(control):
-    return (control / "log").read_text().split() if (control / "log").exists() else []
-
-
-def start_and_hold(root, stage):
-    (root.parent / f"hold {stage}").touch()
-    process = subprocess.Popen([BIN / "tandem", "run", root])
-    while stage not in visited(root.parent):
-        assert process.poll() is None
-        time.sleep(0.1)
-    return process
-
-
-def finish_round(workspace):
-    """All of a round but its tracking."""
-    draft = Draft(workspace)
-    draft.start()
-    for stage in STAGES:
-        draft.run(stage)
-    draft.commit()
-    return draft
-
-
-def run_names(uri, workspace):
-    client = MlflowClient(uri)
-    experiment = client.get_experiment_by_name(workspace.name).experiment_id
-    return sorted(run.info.run_name for run in client.search_runs([experiment]))
-
-
-def test_the_users_tracking_store_is_used(trained):
-    uri = f"sqlite:///{trained.parent}/team.db"
-    assert run_names(uri, Workspace(trained)) == ["champion", "round-0001"]
-    assert not (trained / "mlflow.db").exists()
-
-
-def test_a_round_commits_its_inputs_as_they_were_and_nothing_else(root):
+def test_a_round_commits_its_inputs_as_they_were_and_nothing_else(workspace, tmp_path):
+    root = workspace.root
     for name in ("notes.txt", "data/new.txt", "task/.env"):
         (root / name).write_text("mine")
     git(root, "add", "notes.txt")
     edit_params(root, {"train_student.gain": 2.0})
     command("dvc", "repro", cwd=root)  # an experiment, which must not become the parent
-    (root.parent / "log").unlink()
+    (tmp_path / "log").unlink()
 
-    process = start_and_hold(root, "feedback")
-    edit_params(root, {"train_student.gain": 50.0})
-    second = command("tandem", "run", root, status=2)
-    (root.parent / "hold feedback").unlink()
-    assert process.wait(300) == 0
+    (hold := tmp_path / "hold feedback").touch()
+    with ThreadPoolExecutor() as pool:
+        try:
+            running = pool.submit(run_round, workspace)
+            until(lambda: "feedback" in visited(tmp_path) or running.done())
+            edit_params(root, {"train_student.gain": 50.0})
+            refusals = [
+                command("tandem", *args, root, status=2).stderr
+                for args in (["run"], ["rollback", "--to", 1], ["prune"])
+            ]
+        finally:
+            hold.unlink()
 
-    assert "is in use by process" in second.stderr
-    assert Workspace(root).status()["rounds"][-1]["score"] == pytest.approx(1 + 2)
-    assert "gain: 2.0" in git(root, "show", "round-0002:params.yaml")
+    assert all(f"is in use by process {os.getpid()} on" in refusal for refusal in refusals)
+    assert running.result().score == pytest.approx(2 + 2)
+    assert "gain: 2.0" in git(root, "show", "round-0003:params.yaml")
     assert git(root, "ls-tree", "-r", "--name-only", "HEAD", "data", "task").split() == [
         *("data/.gitkeep", "data/new.txt", "task/.gitkeep", "task/toy.py", "task/toy.yaml")
     ]
     assert git(root, "status", "--porcelain").split() == ["A", "notes.txt", "M", "params.yaml"]
+    assert Archive(root, 3).changes() == ["train_student.gain: 1.0 -> 2.0", "data/new.txt: added"]
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "Ctrl-C"])
-def test_an_interrupted_round_leaves_no_process_and_is_finished_first(root, how):
-    before = hashes(root / "round")
-    process = start_and_hold(root, "train_student")
-    children = psutil.Process(process.pid).children(recursive=True)
-    assert any("uvicorn" in child.cmdline() for child in children)
-    process.send_signal(how)
-    assert process.wait(300) != 0
-    alive = psutil.wait_procs(children, timeout=10)[1]
-    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
-    assert hashes(root / "round") == before
+def test_half_written_files_of_dvc_cost_no_finished_stage(workspace, tmp_path):
+    (tmp_path / "fail feedback").touch()
+    with pytest.raises(Failure, match="'feedback' of round 3 failed"):
+        run_round(workspace)
+    assert git(workspace.root, "describe") == "round-0002"
+    assert git(workspace.root, "status", "--porcelain") == ""
 
-    (root.parent / "hold train_student").unlink()
-    command("tandem", "run", root)
-    assert visited(root.parent) == [*STAGES[:5], "train_student", "evaluate"]
-    assert git(root, "tag").split() == ["round-0001", "round-0002"]
-    assert git(root, "status", "--porcelain") == ""
+    for name in (".tandem/draft/dvc.lock", ".tandem/draft/.dvc/tmp/rwlock", ".dvc/tmp/rwlock"):
+        (workspace.root / name).write_text("{'half")
+    (tmp_path / "fail feedback").unlink()
+    assert run_round(workspace).round == 3
+    assert visited(tmp_path) == [*STAGES[:2], *STAGES[1:-1]]
 
 
-def test_a_failing_stage_ends_with_status_1_and_can_be_tried_again(root):
-    (root.parent / "fail rollouts").touch()
-    assert "'rollouts' of round 2 failed" in command("tandem", "run", root, status=1).stderr
-    assert git(root, "describe") == "round-0001"
-    assert git(root, "status", "--porcelain") == ""
+def test_data_that_dvc_tracks_is_recorded_as_the_round_saw_it_and_secrets_are_not(workspace):
+    root, data = workspace.root, workspace.root / "data/large.bin"
+    data.write_bytes(b"large")
+    command("dvc", "add", data, cwd=root)
+    data.unlink()
+    with pytest.raises(BadInput, match="dvc pull"), closing(Draft(workspace)) as draft:
+        draft.start()
 
-    for damaged in ("dvc.lock", ".dvc/tmp/rwlock"):
-        (root / ".tandem/draft" / damaged).write_text("{'half")
-    (root.parent / "fail rollouts").unlink()
-    draft = Draft(Workspace(root))
-    draft.start()
-    draft.run("rollouts")
-    assert visited(root.parent) == ["rollouts"] * 2
-
-
-def test_a_round_cut_off_after_its_commit_is_not_run_twice_and_mlflow_catches_up(root, monkeypatch):
-    workspace, uri = Workspace(root), os.environ["MLFLOW_TRACKING_URI"]
-    for _ in range(2):
-        draft = finish_round(workspace)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "no-such-store://user:secret@localhost")
-    draft.track()
-    assert git(root, "describe") == "round-0002"
-    assert Draft(workspace).number == 3
-
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-    for _ in range(2):
-        catch_up(workspace)
-    assert run_names(uri, workspace) == ["champion", "round-0001", "round-0002"]
-
-
-def test_a_prefect_server_that_is_down_is_named(root):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/api"
-        message = command("tandem", "run", root, env={"PREFECT_API_URL": url}, status=1).stderr
-    assert "PREFECT_API_URL" in message and "Traceback" not in message
-
-
-def test_data_that_dvc_tracks_stays_out_of_git(root):
-    (root / "data/large.bin").write_bytes(b"large")
-    command("dvc", "add", "data/large.bin", cwd=root)
-    finish_round(Workspace(root))
-    assert git(root, "ls-tree", "--name-only", "round-0002:data").split() == [
+    data.write_bytes(b"larger")
+    with (root / ".dvc/config").open("a") as config:
+        config.write("['remote \"team\"']\n    url = s3://team\n    secret_access_key = s3cret\n")
+    run_round(workspace)
+    assert git(root, "ls-tree", "--name-only", "round-0003:data").split() == [
         *(".gitignore", ".gitkeep", "large.bin.dvc")
     ]
+    assert "size: 6" in git(root, "show", "round-0003:data/large.bin.dvc")
+    assert "s3://team" in (log := git(root, "log", "--patch")) and "s3cret" not in log
+    assert "s3cret" in (root / ".dvc/config").read_text()
     assert stages_run(command("dvc", "repro", cwd=root)) == set()
 
 
-def test_a_tracking_error_shows_no_password(root, monkeypatch, capsys):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "no-such-store://user:secret@localhost")
-    assert catch_up(Workspace(root)) is None
-    warning = capsys.readouterr().err
-    assert "no-such-store://localhost" in warning and "secret" not in warning
+def test_training_goes_on_from_a_rollback(workspace):
+    command("tandem", "rollback", workspace.root, "--to", 1)
+    status = workspace.status()
+    assert status["champion"] == 1 and len(status["rounds"]) == 2
+    assert workspace.play().read_text() == "1.0"
+    client, runs = tracked(workspace)
+    version = client.get_model_version_by_alias(workspace.slug, "champion")
+    assert version.run_id == runs["round-0001"].info.run_id
+
+    edit_params(workspace.root, {"train_student.gain": 0.5})
+    record = run_round(workspace)
+    assert (record.round, record.promoted, record.rescored) == (3, True, False)
+    assert record.score == pytest.approx(1.5)
+    chart = [
+        (row["step"], round(row["score"], 1)) for row in Archive(workspace.root, 3).curve("promote")
+    ]
+    assert chart == [(0, 0), (1, 1), (2, 2), (2, 1), (3, 1.5)]
 
 
-def test_the_users_code_reruns_the_stages(root):
-    with (root / "task/toy.py").open("a") as source:
+def test_a_rollback_goes_to_a_champion_or_to_the_untrained_pair(workspace):
+    edit_params(workspace.root, {"train_student.gain": "nan"})
+    assert "not finite" in run_round(workspace).reason
+    for to, message in ((3, "never was the champion"), (4, "There is no round 4")):
+        with pytest.raises(BadInput, match=message):
+            roll_back(workspace, to)
+    assert workspace.status()["champion"] == 2
+    command("tandem", "rollback", workspace.root, "--to", 0)
+    assert workspace.play().read_text() == "0.0"
+    assert (
+        tracked(workspace)[0].get_model_version_by_alias(workspace.slug, "champion").tags["round"]
+        == "0"
+    )
+
+
+def test_the_users_code_reruns_the_stages(workspace):
+    with (workspace.root / "task/toy.py").open("a") as source:
         source.write("# changed\n")
-    assert stages_run(command("dvc", "repro", cwd=root)) == set(STAGES[:-1])
+    assert stages_run(command("dvc", "repro", cwd=workspace.root)) == set(STAGES[:-1])
 
 
-def test_a_change_that_the_parent_cannot_survive_is_refused(root):
-    edit_params(root, {"student.size": 2})
+def test_a_change_that_the_parent_cannot_survive_is_refused(workspace):
+    edit_params(workspace.root, {"student.size": 2})
     with pytest.raises(BadInput, match="Set it back, or start a new workspace"):
-        Workspace(root).check()
+        workspace.check()
 
 
-def test_a_newer_format_is_refused(root):
-    (root / "workspace.json").write_text('{"format": 2, "name": "x"}')
+def test_a_newer_format_is_refused(workspace):
+    (workspace.root / "workspace.json").write_text('{"format": 2, "name": "x"}')
     with pytest.raises(BadInput, match="Upgrade Tandem"):
-        Workspace(root)
+        Workspace(workspace.root)
 
 
 def test_the_champion_is_gated_while_training_goes_on_or_restarts(tmp_path):
@@ -202,7 +152,7 @@ def test_the_champion_is_gated_while_training_goes_on_or_restarts(tmp_path):
     ]
     origins = []
     for gain, champion, best, training in expected:
-        file = ParamsFile(toy.DEFAULTS)
+        file = ParamsFile.read(toy.RECIPE.defaults)
         file.update({"train_student.gain": gain})
         for stage in STAGES:
             Round(tmp_path, *resolve(file, tmp_path)).run(stage)

@@ -11,23 +11,6 @@ from tandem.errors import BadInput
 from tandem.params import Params
 from tandem.recipes.interface import Episode, Evaluation, Health, Recipe, Report, Turn
 
-DEFAULTS = """\
-recipe: toy:RECIPE
-seed: 0
-threads: 1
-task: {}
-teacher: {}
-student: {size: 1}
-rollouts: {}
-feedback: {}
-preferences: {}
-train_teacher: {}
-train_student: {gain: 1.0}
-evaluate: {cases: 200}
-promote: {confidence: 0.95, max_drift_from_parent: 1, max_drift_from_start: 9, max_collapse: 0.9}
-night: {retry_seconds: 0}
-"""
-
 
 class ToyParams(Params):
     task: dict
@@ -49,12 +32,6 @@ RECIPE = Recipe(
     example={"x": 1.0},
     structural=("student",),
 )
-
-
-def install(root):
-    (root / "task").mkdir(parents=True)
-    (root / "task/toy.py").write_text(Path(__file__).read_text())
-    (root / "task/toy.yaml").write_text(DEFAULTS)
 
 
 def visit(job):
@@ -81,7 +58,8 @@ def skill(folder):
 
 def write_seed(job, out):
     visit(job)
-    (out / "seed").write_text(str(job.seed()))
+    dice = Path(os.environ.get("TOY_CONTROL", ""), f"dice {job.stage}").exists()
+    (out / "seed").write_text(os.urandom(8).hex() if dice else str(job.seed()))
     return Report()
 
 

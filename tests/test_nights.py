@@ -1,0 +1,167 @@
+"""Nights with nobody there, on a real Prefect server."""
+
+import os
+import socket
+from datetime import UTC, datetime, timedelta
+
+import httpx
+import pytest
+from helpers import BIN, background, command, edit_params, git, listens, tracked, until, visited
+
+from tandem import STAGES
+from tandem.nights.alerts import alert
+from tandem.rounds.ports import free_port
+
+
+@pytest.fixture
+def prefect(prefect_server, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server)
+    return prefect_server
+
+
+def ask(url, path, **body):
+    return httpx.post(f"{url}/{path}", json=body, timeout=60).raise_for_status().json()
+
+
+def nights(url, **filters):
+    """The flow runs that are over, the latest first."""
+    over = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
+    return ask(url, "flow_runs/filter", flow_runs=over, sort="START_TIME_DESC", **filters)
+
+
+def test_a_passing_failure_is_retried_and_the_hours_bound_the_night(workspace, prefect, tmp_path):
+    (tmp_path / "fail once feedback").touch()
+    done = command("tandem", "run", workspace.root, "--rounds", 5, "--hours", 0.0001)
+    assert "asked to fail once\nTrying again" in done.stderr
+    assert visited(tmp_path) == [*STAGES[:2], *STAGES[1:-1]]
+    assert workspace.last_round() == 3
+    assert "Round 3. Promoted" in nights(prefect)[0]["state"]["message"]
+
+
+def test_a_failed_night_shows_everywhere_until_its_round_is_done(
+    workspace, prefect, webhook, tmp_path
+):
+    edit_params(workspace.root, {"night.retries": 1})
+    (tmp_path / "fail rollouts").touch()
+    message = "The stage 'rollouts' of round 3 failed. RuntimeError: asked to fail"
+    assert message in command("tandem", "run", workspace.root, status=1).stderr
+    assert visited(tmp_path) == ["rollouts"] * 2
+    night, run = nights(prefect)[0], tracked(workspace)[1]["round-0003"]
+    assert night["state_type"] == run.info.status == "FAILED"
+    assert message in night["state"]["message"] and message in run.data.tags["last_failure"]
+    assert [(call["event"], call["message"]) for call in webhook] == [("failed", message)]
+
+    (tmp_path / "fail rollouts").unlink()
+    edit_params(workspace.root, {"night.alert_after": 2, "train_student.gain": 0})
+    command("tandem", "run", workspace.root)
+    again = tracked(workspace)[1]["round-0003"]
+    assert (again.info.run_id, again.info.status) == (run.info.run_id, "FINISHED")
+    assert [call["event"] for call in webhook] == ["failed", "stalled"]
+    assert webhook[1]["message"].startswith("2 nights had no promotion. Refused")
+
+
+def test_bad_input_is_not_retried(workspace, prefect, tmp_path):
+    (tmp_path / "refuse rollouts").touch()
+    complaint = command("tandem", "run", workspace.root, status=2).stderr
+    assert "data/rows.csv, line 3" in complaint and "Traceback" not in complaint
+    assert visited(tmp_path) == ["rollouts"]
+
+
+def test_a_stage_that_hangs_times_out(workspace, prefect, tmp_path):
+    edit_params(workspace.root, {"night.retries": 0, "night.stage_minutes": 0.08})
+    (tmp_path / "hold rollouts").touch()
+    assert (
+        "was stopped after 0.08 minutes"
+        in command("tandem", "run", workspace.root, status=1).stderr
+    )
+    assert git(workspace.root, "describe") == "round-0002"
+
+
+def test_ctrl_c_keeps_the_finished_stages(workspace, prefect, webhook, tmp_path):
+    (tmp_path / "hold preferences").touch()
+    with background(BIN / "tandem", "run", workspace.root) as run:
+        until(lambda: "preferences" in visited(tmp_path))
+    assert run.returncode == 130
+    assert nights(prefect)[0]["state_type"] == "CRASHED"
+    assert git(workspace.root, "status", "--porcelain") == ""
+
+    (tmp_path / "hold preferences").unlink()
+    command("tandem", "run", workspace.root)
+    assert visited(tmp_path) == [*STAGES[:3], *STAGES[2:-1]]
+    assert workspace.last_round() == 3 and webhook == []
+
+
+def test_a_round_completes_while_the_servers_are_down(workspace, prefect, webhook, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://user:s3cret@127.0.0.1:{deaf.getsockname()[1]}"
+        env = {"MLFLOW_TRACKING_URI": url, "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+        done = command("tandem", "run", workspace.root, env=env)
+        assert "MLflow is not up to date" in done.stderr and workspace.last_round() == 3
+        assert [call["event"] for call in webhook] == ["behind"]
+
+        down = command("tandem", "run", workspace.root, env={"PREFECT_API_URL": url}, status=1)
+        assert "PREFECT_API_URL" in down.stderr and "Traceback" not in down.stderr
+    assert "s3cret" not in f"{done} {down} {webhook} {nights(prefect)}"
+    command("tandem", "sync", workspace.root)
+    assert tracked(workspace)[1]["round-0003"].info.status == "FINISHED"
+
+
+def test_a_backlog_of_ticks_runs_one_night(workspace, prefect):
+    args = ("schedule", workspace.root, "--cron", "0 2 29 2 *", "--timezone", "Europe/Oslo")
+    own = {"deployments": {"name": {"any_": [workspace.slug]}}}
+    with background(BIN / "tandem", *args):
+        deployment = until(lambda: ask(prefect, "deployments/filter", **own))[0]
+        assert deployment["schedules"][0]["schedule"]["timezone"] == "Europe/Oslo"
+        assert "already scheduled by process" in command("tandem", *args, status=2).stderr
+    for days in (3, 2):
+        due = {"scheduled_time": (datetime.now(UTC) - timedelta(days)).isoformat()}
+        state = {"type": "SCHEDULED", "state_details": due}
+        ask(prefect, f"deployments/{deployment['id']}/create_flow_run", state=state)
+
+    env = os.environ | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+    with background(BIN / "tandem", *args, env=env) as schedule:
+        until(lambda: len(nights(prefect, **own)) == 2 or schedule.poll() is not None)
+    assert [night["state_name"] for night in nights(prefect, **own)] == ["Skipped", "Completed"]
+    assert workspace.last_round() == 3
+
+
+def test_a_cron_tick_fires_a_round_on_a_local_server_that_stops_on_exit(workspace):
+    port = free_port(0)
+    args = ("schedule", workspace.root, "--cron", "* * * * * */5", "--port", port)
+    env = os.environ | {
+        "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+        "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1",
+    }
+    with background(BIN / "tandem", *args, env=env) as schedule:
+        url = schedule.stdout.readline().strip()
+        assert url == f"http://127.0.0.1:{port}"
+        assert "<title>Prefect" in httpx.get(url, follow_redirects=True).text
+        night = until(lambda: nights(f"{url}/api"))[-1]
+    assert night["auto_scheduled"] and night["state_name"] == "Completed"
+    assert workspace.history().record(3).promoted
+    assert schedule.returncode == 0 and not listens(port)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--cron", "nightly"], "'nightly' names no time"),
+        (["--cron", "0 2 * * *", "--timezone", "oslo"], "Did you mean 'Europe/Oslo'?"),
+        (["--cron", "0 2 * * *", "--hours", "nan"], "above 0"),
+    ],
+)
+def test_a_bad_schedule_is_refused(workspace, options, message):
+    complaint = command("tandem", "schedule", workspace.root, *options, status=2).stderr
+    assert message in complaint and "Traceback" not in complaint
+
+
+def test_a_webhook_gets_text_as_text_and_its_address_stays_secret(
+    trained, webhook, monkeypatch, capsys
+):
+    alert(trained, "failed", "<!channel> & all")
+    assert webhook[0]["text"].endswith("&lt;!channel&gt; &amp; all")
+    monkeypatch.setattr("tandem.nights.alerts._WAITS", (0,))
+    monkeypatch.setenv("TANDEM_WEBHOOK_URL", os.environ["TANDEM_WEBHOOK_URL"] + " x")
+    alert(trained, "failed", "again")
+    assert "could not be called" in (warning := capsys.readouterr().err) and "s3cret" not in warning
