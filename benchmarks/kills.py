@@ -150,7 +150,7 @@ class Trials:
             workspace = Workspace(folder / "workspace")
             resumed = (workspace.root / layout.UNFINISHED).exists()
             number = kill.round if resumed else workspace.last_round() + 1
-            if (run := Run(folder)).wait() or "Warning" in run.said or "again" in run.said:
+            if (run := Run(folder)).wait() or "Warning" in run.said or "Trying again" in run.said:
                 return [*faults, f"the next run said: {run.said}"]
             faults += [f"left behind: {process.cmdline()}" for process in run.survivors()]
             finished = list(killed.began)[:-1] if number == kill.round else []

@@ -86,6 +86,14 @@ def tracked(workspace):
         return store.client, {run.info.run_name: run for run in runs}
 
 
+def artifacts(run):
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    return sorted(
+        file.path for file in get_artifact_repository(run.info.artifact_uri).list_artifacts()
+    )
+
+
 def git(root, *args):
     identity = ("-c", "user.name=Test", "-c", "user.email=test@localhost")
     return command("git", *identity, *args, cwd=root).stdout.strip()

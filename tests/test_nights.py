@@ -161,6 +161,7 @@ def test_a_webhook_gets_text_as_text_and_its_address_stays_secret(
 ):
     alert(trained, "failed", "<!channel> & all")
     assert webhook[0]["text"].endswith("&lt;!channel&gt; &amp; all")
+    capsys.readouterr()
     monkeypatch.setattr("tandem.nights.alerts._WAITS", (0,))
     monkeypatch.setenv("TANDEM_WEBHOOK_URL", os.environ["TANDEM_WEBHOOK_URL"] + " x")
     alert(trained, "failed", "again")

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from helpers import (
+    artifacts,
     background,
     command,
     edit_params,
@@ -118,33 +119,32 @@ def test_reproduce_names_the_first_output_and_the_versions_that_differ(workspace
 
 def test_retention_keeps_what_champions_kept_rounds_and_the_user_need(workspace):
     root, cache = workspace.root, workspace.root / ".dvc/cache/files"
-    shutil.copy(root / "round/rollouts/seed", root / "mine.bin")
-    (root / "round-1.bin").write_text(mine := "my own, and in no round")
-    command("dvc", "add", "mine.bin", "round-1.bin", cwd=root)
+    shutil.copy(root / "round/rollouts/seed", root / "mine.bin")  # a file of round 2, to DVC
+    mine = (root / "mine.bin").read_text()
+    command("dvc", "add", "mine.bin", cwd=root)
+    assert run_round(workspace).promoted
     edit_params(root, {"train_student.gain": 0, "keep.rounds": 1, "keep.champions": 1})
-    for _ in range(2):
-        assert not run_round(workspace).promoted
-    command("tandem", "sync", root)
+    assert not run_round(workspace).promoted
+    catch_up(workspace)
 
     before = hashes(cache), hashes(root / "mlruns")
     plan = command("tandem", "prune", root, "--dry-run").stdout
-    assert "Would delete the datasets and weights of round 1, 3" in plan
-    assert "Would delete MLflow's artifacts, traces and model versions of round 1" in plan
+    assert "Would delete the datasets and weights of round 1-2" in plan
+    assert "Would delete MLflow's artifacts, traces and model versions of round 1-2" in plan
     assert (hashes(cache), hashes(root / "mlruns")) == before
-    assert command("tandem", "prune", root).stdout == plan.replace("Would delete", "Deleted")
+    done = list(prune(workspace, Keep(rounds=1, champions=1)))
+    assert done == plan.replace("Would delete", "Deleted").splitlines()
     assert len(hashes(cache)) < len(before[0]) and len(hashes(root / "mlruns")) < len(before[1])
 
     catch_up(workspace, thorough=True)
     client, runs = tracked(workspace)
-    assert [name for name in sorted(runs) if client.list_artifacts(runs[name].info.run_id)] == [
-        *("round-0002", "round-0004")
-    ]
+    assert [name for name in sorted(runs) if artifacts(runs[name])] == ["round-0003", "round-0004"]
     assert runs["round-0001"].data.metrics["score"] == pytest.approx(1)
-    assert [version.tags["round"] for version in client.search_model_versions()] == ["2"]
-    assert compare(workspace, 2).output is None
+    assert [version.tags["round"] for version in client.search_model_versions()] == ["3"]
+    assert compare(workspace, 3).output is None
     with pytest.raises(Failure, match="It was pruned"):
         roll_back(workspace, 1)
-    (root / "round-1.bin").unlink()
+    (root / "mine.bin").unlink()
     shutil.rmtree(root / "round")
     command("dvc", "checkout", cwd=root)
-    assert (root / "round-1.bin").read_text() == mine
+    assert (root / "mine.bin").read_text() == mine

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from helpers import (
+    artifacts,
     background,
     command,
     edit_params,
@@ -36,7 +37,7 @@ def contents(workspace):
                 run.data.metrics,
                 run.data.params,
                 sorted(data.dataset.digest for data in run.inputs.dataset_inputs),
-                sorted(file.path for file in client.list_artifacts(run.info.run_id)),
+                artifacts(run),
             )
             for name, run in runs.items()
         },
@@ -69,7 +70,7 @@ def test_each_round_has_its_report_traces_inputs_and_version(trained):
     assert found["traces"] == ["1.0", "2.0", "shown", "shown"]
     assert (found["versions"], found["champion"]) == (["1", "2"], "2")
     *_, digests, files = found["runs"]["round-0002"]
-    assert files == ["model", "report.html"]
+    assert files == ["champion.txt", "model", "report.html"]
     lock = git(trained.root, "show", "round-0002:dvc.lock")
     assert len(digests) == 3 and all(digest in lock for digest in digests)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import runpy
 import sys
 from typing import Any
 
@@ -38,7 +37,11 @@ def launch(workspace: Workspace, rounds: int | None, hours: float | None) -> int
 
 
 def load_flow(workspace: Workspace) -> Any:
-    return runpy.run_path(str(workspace.root / FLOW))["run_rounds"]
+    from prefect.flows import load_flow_from_entrypoint
+
+    return load_flow_from_entrypoint(
+        f"{workspace.root / FLOW}:run_rounds", use_placeholder_flow=False
+    )
 
 
 def connect(workspace: Workspace) -> None:

@@ -5,8 +5,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
 from tandem.datasets.records import read_json, write_json
 from tandem.errors import Failure
 from tandem.rounds.layout import EPISODES, SHOW, STAGES
@@ -41,18 +39,18 @@ def log_artifacts(store: Store, run: str, story: Story) -> bool:
                 write_json(folder / (name := f"{stage}_samples.json"), table)
                 tables.append({"path": name, "type": "table"})
         (folder / REPORT).write_text(report, encoding="utf-8")
-        store.client.log_artifacts(run, str(folder))
+        store.files(run).log_artifacts(str(folder))
     store.client.set_tag(run, "mlflow.loggedArtifacts", json.dumps(tables))
     return found
 
 
 def has(store: Store, run: str, name: str) -> bool:
-    return any(file.path == name for file in store.client.list_artifacts(run))
+    return any(file.path == name for file in store.files(run).list_artifacts())
 
 
 def delete_artifacts(store: Store, run: str) -> None:
     _delete_traces(store, run)
-    get_artifact_repository(store.client.get_run(run).info.artifact_uri).delete_artifacts()
+    store.files(run).delete_artifacts()
     store.client.set_tag(run, "mlflow.loggedArtifacts", "[]")
 
 

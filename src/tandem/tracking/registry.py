@@ -43,7 +43,7 @@ def register(store: Store, run: str, archive: Archive, number: int, score: float
             input_example=[recipe.example] if recipe.example else None,
             signature=False,  # to infer one, MLflow would load the models
         )
-        client.log_artifacts(run, str(model), MODEL)
+        store.files(run).log_artifacts(str(model), MODEL)
 
     if found := find_version(store, run):
         return found

@@ -12,6 +12,8 @@ import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Run
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from tandem.rounds.layout import PRIVATE
 from tandem.rounds.workspace import Workspace
@@ -52,6 +54,10 @@ class Store:
             page = self.client.search_runs([self.experiment], condition, page_token=token)
             found, token = found + list(page), page.token or ""
         return found
+
+    def files(self, run: str) -> ArtifactRepository:
+        """The client's own calls remember where a run's artifacts were before a move."""
+        return get_artifact_repository(self.client.get_run(run).info.artifact_uri)
 
     def named(self, name: str) -> list[Run]:
         return self.runs(f"attributes.run_name = '{name}'")
