@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
 
-.PHONY: setup run test learning
+.PHONY: setup run test learning nights
 
 setup: .venv/.installed
 
@@ -27,3 +27,8 @@ test: setup
 learning: setup
 	$(BIN)/python benchmarks/learning.py unlock redball endorsement strict greedy realtime
 	$(BIN)/python benchmarks/teachers.py
+
+nights: setup
+	$(BIN)/python benchmarks/gate.py
+	$(BIN)/python benchmarks/history.py
+	$(BIN)/python benchmarks/kills.py

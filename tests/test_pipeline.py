@@ -3,23 +3,49 @@
 import json
 import os
 import shutil
-import signal
 import socket
 import sqlite3
-import subprocess
-import time
-import urllib.request
-from contextlib import closing, suppress
+import sys
+from contextlib import closing
 
 import pytest
-from helpers import BIN, command, copy_checkout, edit_params, git, hashes, stages_run
+from browser import browse, review
+from helpers import (
+    BIN,
+    background,
+    command,
+    copy_checkout,
+    edit_params,
+    git,
+    hashes,
+    listens,
+    stages_run,
+    until,
+)
 from mlflow import MlflowClient
 from PIL import Image
 
-from tandem import STAGES, Workspace
+from tandem import STAGES, BadInput, Champion, Workspace
 from tandem.params import ParamsFile
+from tandem.rounds.champion import export
 
 SETTINGS = {"threads": 1, "preferences.min_gap": 0.5, "teacher.temperature": 30}
+PLAYER = """
+import sys, tandem, envpool, mlflow, numpy as np
+model, count = mlflow.pyfunc.load_model(sys.argv[1]), 64
+envs = envpool.make("BabyAI-GoToRedBallNoDists-v0", "gymnasium", num_envs=count, seed=5)
+seen, memories, won, playing = envs.reset()[0], [""] * count, 0, np.ones(count, bool)
+while playing.any():
+    actions, mission = np.zeros(count, np.int32), "go to the red ball"
+    for i in np.flatnonzero(playing):
+        row = {"mission": mission, "view": seen["image"][i].tolist(), "memory": memories[i]}
+        answer = model.predict([row])[0]
+        actions[i], memories[i] = answer["action"], answer["memory"]
+    seen, reward, ended, cut, _ = envs.step(actions)
+    won += (playing & (reward > 0)).sum()
+    playing &= ~(ended | cut)
+print(won / count)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -136,26 +162,41 @@ def test_play_writes_a_gif(root):
     assert git(root, "status", "--porcelain") == ""
 
 
-def test_ui_serves_on_loopback_and_stops_on_ctrl_c(root):
+def test_the_registered_champion_plays_in_a_new_process(root):
+    env = {"MLFLOW_TRACKING_URI": f"sqlite:///{root}/mlflow.db"}
+    workspace = Workspace(root)
+    played = command(sys.executable, "-c", PLAYER, f"models:/{workspace.slug}@champion", env=env)
+    status = workspace.status()
+    assert float(played.stdout) > (status["baseline"] + status["rounds"][-1]["low"]) / 2
+
+
+def test_an_export_loads_with_peft_and_safetensors_alone(copy, tmp_path):
+    from peft import AutoPeftModelForSeq2SeqLM
+    from safetensors.torch import load_file
+
+    out = export(Workspace(copy), tmp_path / "best")
+    student = "student/model.safetensors"
+    assert hashes(out)[student] == hashes(copy / "round/promote/champion")[student]
+    shutil.rmtree(copy)
+    assert load_file(out / student)
+    teacher = AutoPeftModelForSeq2SeqLM.from_pretrained(out / "teacher")
+    assert any("lora_B" in name for name in teacher.state_dict())
+    with pytest.raises(BadInput, match="7 by 7 by 3"):
+        Champion(out).predict([{"mission": "go to the red ball", "view": [[1]]}])
+
+
+def test_mlflows_ui_answers_a_reviewer(root, tmp_path):
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert "--port" in command("tandem", "ui", root, "--port", port, status=2).stderr
-    args = [BIN / "tandem", "ui", root, "--port", str(port)]
-    with subprocess.Popen(args, stdout=subprocess.PIPE, text=True) as ui:
-        try:
-            link = ui.stdout.readline()
-            assert link.startswith(f"http://127.0.0.1:{port}/#/experiments/1/runs")
-            url = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get?experiment_id=1"
-            answer, deadline = None, time.monotonic() + 120
-            while answer is None and time.monotonic() < deadline:
-                time.sleep(0.5)
-                with suppress(OSError):
-                    answer = json.load(urllib.request.urlopen(url, timeout=10))
-            assert answer["experiment"]["name"] == Workspace(root).name
-        finally:
-            ui.send_signal(signal.SIGINT)
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(("127.0.0.1", port))
+    with background(BIN / "tandem", "ui", root, "--port", port) as ui, browse(chromium) as page:
+        link = ui.stdout.readline().strip()
+        assert link.startswith(f"http://127.0.0.1:{port}/")
+        until(lambda: listens(port))
+        review(page, link, Workspace(root), tmp_path)
+    assert not listens(port)
 
 
 def test_the_checkout_runs_one_round_and_notices_a_changed_library(tmp_path):

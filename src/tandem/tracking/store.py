@@ -75,6 +75,11 @@ def is_server(uri: str) -> bool:
     return uri.startswith(("http://", "https://", "databricks"))
 
 
+def page(experiment: str, path: str) -> str:
+    """A link within the UI. Without workflowType a fresh browser gets a view that shows no runs."""
+    return f"#/experiments/{experiment}/{path}?workflowType=machine_learning"
+
+
 @contextmanager
 def open_store(workspace: Workspace) -> Iterator[Store]:
     """It has a lock of its own, so that looking at the rounds never holds one up."""

@@ -101,12 +101,13 @@ class Story:
         return tuple(self._evaluation.get(name + end) for end in ("", "_low", "_high"))
 
 
-def overview(history: History) -> str:
-    """The champion and the latest rounds, in Markdown."""
-    how = " by a rollback" if history.restored is not None else ""
+def overview(history: History, chart: str) -> str:
+    """The champion and the latest rounds, in Markdown. `chart` links to the champion's scores."""
+    how, last = " by a rollback" if history.restored is not None else "", history.rounds[-1]
     text = (
-        f"**The champion is round {history.champion}{how}, with {number(history.score)}.** "
-        f"The untrained pair scores {number(history.baseline)}."
+        f"**Round {last.round} was {'promoted' if last.promoted else 'refused'}. "
+        f"The champion is round {history.champion}{how}, with {number(history.score)}.** "
+        f"The untrained pair scores {number(history.baseline)}. [Chart of all rounds]({chart})."
     )
     if rescored := [str(record.round) for record in history.rounds if record.rescored]:
         text += (

@@ -13,7 +13,7 @@ from tandem.rounds.layout import FAILURE
 from tandem.rounds.retention import kept_rounds
 from tandem.rounds.workspace import Workspace
 from tandem.tracking import artifacts, registry, runs
-from tandem.tracking.store import Store, open_store
+from tandem.tracking.store import Store, open_store, page
 from tandem.tracking.story import Story, overview
 
 _LOGGED = "tandem.logged"  # on the experiment: the last round that it has, and that round's commit
@@ -93,8 +93,9 @@ def _log_rounds(store: Store, history: History, thorough: bool) -> None:
         version = registry.register(store, run, archive, history.champion, history.score)
     registry.crown(store, version)
 
-    client.set_tag(chart.info.run_id, runs.DESCRIPTION, overview(history))
-    client.set_experiment_tag(store.experiment, runs.DESCRIPTION, overview(history))
+    link = page(store.experiment, f"runs/{chart.info.run_id}/model-metrics")
+    client.set_tag(chart.info.run_id, runs.DESCRIPTION, text := overview(history, link))
+    client.set_experiment_tag(store.experiment, runs.DESCRIPTION, text)
     client.set_terminated(chart.info.run_id, end_time=chart.info.start_time)
 
 

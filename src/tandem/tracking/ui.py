@@ -7,7 +7,7 @@ from tandem.progress import say
 from tandem.rounds.ports import HOST, free_port
 from tandem.rounds.tether import tethered
 from tandem.rounds.workspace import Workspace
-from tandem.tracking.store import artifact_root, is_server, tracking_uri
+from tandem.tracking.store import artifact_root, is_server, page, tracking_uri
 from tandem.tracking.sync import catch_up
 
 
@@ -16,12 +16,11 @@ def serve_ui(workspace: Workspace, port: int) -> None:
     uri = tracking_uri(workspace)
     base = without_secrets(uri) if is_server(uri) else f"http://{HOST}:{free_port(port)}"
     try:
-        # Without workflowType a fresh browser opens MLflow's view for traces, which shows no runs.
-        page = f"/#/experiments/{catch_up(workspace)}/runs?workflowType=machine_learning"
+        rounds = page(catch_up(workspace), "runs")
     except Failure as error:
         say(f"Warning: {error}")
-        page = ""
-    print(base.rstrip("/") + page, flush=True)
+        rounds = ""
+    print(f"{base.rstrip('/')}/{rounds}", flush=True)
     if is_server(uri):
         return
 
@@ -30,6 +29,7 @@ def serve_ui(workspace: Workspace, port: int) -> None:
     settings = {
         "MLFLOW_BACKEND_STORE_URI": uri,  # it may hold a password, so it is no argument
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "PYTHONWARNINGS": "ignore",  # about MLflow's own dependencies
     }
     options = ["--workers", "1", "--no-serve-artifacts", "--uvicorn-opts=--log-level warning"]
     options += ["--default-artifact-root", artifact_root(workspace).as_uri()]
