@@ -3,12 +3,15 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from typing import Any
 from zoneinfo import available_timezones
+
+import psutil
 
 from tandem.errors import BadInput, Failure, exit_on_error, without_secrets
 from tandem.nights import server
@@ -51,10 +54,21 @@ def serve(
         command = [sys.executable, "-P", "-m", __name__, cron, timezone, json.dumps(budget)]
         runner = tethered(command, {server.API_URL: url}, GRACE_SECONDS, cwd=root)
         processes.append(stack.enter_context(runner))
+        stack.callback(_stop_night, processes[-1].pid)
         while all(process.poll() is None for process in processes):
             time.sleep(0.5)
         alert(workspace, "failed", message := "The schedule has stopped, since Prefect did.")
         raise Failure(message)
+
+
+def _stop_night(runner: int) -> None:
+    """Prefect's runner would wait for a night under way, which must instead report its end."""
+    with suppress(psutil.NoSuchProcess):
+        children = psutil.Process(runner).children()
+        nights = [child for child in children if "resource_tracker" not in str(child.cmdline())]
+        for night in nights:
+            night.send_signal(signal.SIGINT)
+        psutil.wait_procs(nights, GRACE_SECONDS)
 
 
 def _checked_timezone(name: str | None) -> str:
