@@ -121,6 +121,8 @@ class Recipe:
     shown_as: str  # the name of the file that `play` writes
     check: Callable[[Any], None] = lambda params: None  # raises BadInput, for an unknown model say
     models: Callable[[Any], tuple[str, ...]] = lambda params: ()  # keys of the base models in use
+    # Slow modules that a round imports once, before it forks its stages. They must compute nothing.
+    imports: Callable[[Any], tuple[str, ...]] = lambda params: ()
     example: Row = field(default_factory=dict)  # an input for the predictor
     tiny: Mapping[str, Any] = field(default_factory=dict)  # what `--tiny` sets
     structural: tuple[str, ...] = ()  # keys that trained weights cannot outlive a change of

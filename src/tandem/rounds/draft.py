@@ -9,7 +9,9 @@ from pathlib import Path
 
 from tandem.datasets.records import read_json, replace_file, write_json
 from tandem.errors import BadInput, Failure, require_space
+from tandem.params import ParamsFile
 from tandem.progress import say
+from tandem.recipes import resolve
 from tandem.rounds import dvc, layout
 from tandem.rounds.history import tag_name
 from tandem.rounds.layout import CACHE, DETAILS, DVC_CONFIG, PARENT, PRIVATE, REPORTS, STAGES
@@ -63,6 +65,8 @@ class Draft:
                 elif (root / path).exists():
                     shutil.copy(root / path, folder / path)
             self._sandbox.configure(Path(dvc.storage(root)["cache"]["dir"]))
+            recipe, params = resolve(ParamsFile.read(folder / layout.PARAMS), root)
+            self._sandbox.share_imports(recipe.imports(params), params.threads)
             self._copy_config()
             self._record_data()
             (root / CACHE).mkdir(exist_ok=True)

@@ -1,22 +1,90 @@
-"""Runs one DVC command after another, since importing DVC takes longer than most of them.
+"""Runs one DVC command after another, since imports take longer than most stages' own work.
 
-Each line of input is a command's arguments in JSON. Each line of output is its exit status.
+Each line of input is a command's arguments in JSON. Each line of output is its exit status and
+DVC's complaints. The worker's own arguments name modules that are imported once for all stages.
+Each stage still gets a process of its own: a fork of one that has only imported them.
 """
 
+import gc
+import importlib
+import io
 import json
 import os
+import re
+import runpy
 import sys
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+_SCRIPT = re.compile(r"python (stages/\w+\.py)")
 
 
-def main() -> None:
-    from dvc.cli import main as dvc
-
+def main(modules: list[str]) -> None:
     requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # the stages inherit these two
     os.dup2(sys.stderr.fileno(), 1)
-    for request in requests:
-        print(dvc(json.loads(request)), file=replies, flush=True)
+    ends = None
+    if modules and sys.platform == "linux":  # elsewhere, system libraries do not survive a fork
+        (take_order, give_order), (take_status, give_status) = _pipe(), _pipe()
+        if not os.fork():
+            for end in (requests, replies, give_order, take_status):
+                end.close()
+            return _fork_stages(modules, take_order, give_status)
+        take_order.close()
+        give_status.close()
+        ends = (give_order, take_status)
+
+    with redirect_stdout(io.StringIO()), redirect_stderr(said := io.StringIO()):
+        from dvc.cli import main as dvc
+
+        if ends:
+            _divert_stages(*ends)
+        for request in requests:
+            status = dvc(json.loads(request))
+            print(json.dumps([status, said.getvalue()]), file=replies, flush=True)
+
+
+def _fork_stages(modules: list[str], orders: TextIO, statuses: TextIO) -> None:
+    gc.disable()
+    for module in modules:
+        with suppress(Exception):  # a stage that needs it will say what is wrong
+            importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    for order in orders:
+        if child := os.fork():
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=statuses, flush=True)
+            continue
+        script, folder, env = json.loads(order)
+        os.chdir(folder)
+        os.environ.update(env)
+        sys.argv = [script]
+        sys.path.insert(0, str(Path(script).parent.resolve()))
+        runpy.run_path(str(Path(script).resolve()), run_name="__main__")
+        return
+
+
+def _divert_stages(orders: TextIO, statuses: TextIO) -> None:
+    """DVC has no hook for this. Any command but a stage's plain script still goes to its shell."""
+    from dvc.stage import run
+
+    def fork_or_spawn(shell: str, command: str, /, **options: Any) -> None:
+        if not (script := _SCRIPT.fullmatch(command)):
+            spawn(shell, command, **options)
+            return
+        print(json.dumps([script[1], options["cwd"], options["env"]]), file=orders, flush=True)
+        if status := int(statuses.readline() or 1):
+            raise run.StageCmdFailedError(command, status)
+
+    spawn: Any = getattr(run, "_run", None)  # if DVC renames it, stages are only slower
+    run._run = fork_or_spawn
+
+
+def _pipe() -> tuple[TextIO, TextIO]:
+    out, into = os.pipe()
+    return os.fdopen(out), os.fdopen(into, "w")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

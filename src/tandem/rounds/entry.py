@@ -25,11 +25,12 @@ def run_stage(name: str) -> None:
         if name not in known:
             raise BadInput(f"There is no stage '{name}'. {suggest(name, known)}")
         file, pins = ParamsFile.read(PARAMS), read_pins(FINGERPRINT)
+        if isinstance(threads := file.get("threads"), int) and threads > 0:
+            use_threads(threads)  # before the user's recipe imports anything
         if name == FINGERPRINT_STAGE:
             replace_file(FINGERPRINT, json.dumps(take_fingerprint(file, pins), indent=2) + "\n")
             return
         recipe, params = resolve_pinned(file, pins, Path())
-        use_threads(params.threads)
         collect_garbage_rarely()
         if name == STAGES[0]:
             recipe.check(params)
@@ -54,11 +55,16 @@ def _tell_the_round() -> Iterator[None]:
         raise
 
 
-def use_threads(threads: int) -> None:
+def thread_settings(threads: int) -> dict[str, str]:
     """Sums come out differently on different numbers of threads, so the number is a parameter."""
-    os.environ.update(OMP_NUM_THREADS=str(threads), MKL_NUM_THREADS=str(threads))
-    if "torch" in sys.modules:
+    return {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+
+
+def use_threads(threads: int) -> None:
+    wanted = thread_settings(threads)
+    if "torch" in sys.modules and not wanted.items() <= dict(os.environ).items():
         sys.modules["torch"].set_num_threads(threads)
+    os.environ.update(wanted)
 
 
 def collect_garbage_rarely() -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import selectors
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from subprocess import PIPE
@@ -11,7 +12,7 @@ from typing import Any
 
 from tandem.datasets.records import read_json, replace_file
 from tandem.errors import BadInput, Failure, require_space
-from tandem.rounds.entry import ERROR_FILE
+from tandem.rounds.entry import ERROR_FILE, thread_settings
 from tandem.rounds.layout import LOCK, PRIVATE
 from tandem.rounds.tether import tethered
 
@@ -24,6 +25,13 @@ class Sandbox:
         self._error = folder / PRIVATE / "error.json"
         self._tether = ExitStack()
         self._worker: Any = None
+        self._imports: Sequence[str] = ()
+        self._env: dict[str, str] = {}
+
+    def share_imports(self, modules: Sequence[str], threads: int) -> None:
+        """Have these imported once for all stages. Libraries settle their threads on import."""
+        self._imports = ("tandem.rounds.entry", "tandem.rounds.stages", *modules)
+        self._env = thread_settings(threads)
 
     def configure(self, cache: Path) -> None:
         from configobj import ConfigObj
@@ -41,9 +49,9 @@ class Sandbox:
         config.write()
 
     def add(self, path: Path) -> None:
-        if self._dvc(["add", "--quiet", str(path)]) != 0:
+        if complaint := self._dvc(["add", str(path)]):
             require_space(self.folder)
-            raise Failure(f"DVC could not store {self.folder / path}.")
+            raise Failure(f"DVC could not store {self.folder / path}. {complaint}")
 
     def run(self, stage: str, title: str, minutes: float | None = None) -> None:
         """Bring one stage up to date, with its progress on show."""
@@ -53,17 +61,19 @@ class Sandbox:
         if good.exists():
             lock.write_bytes(good.read_bytes())
         try:
-            status = self._dvc(["repro", "--single-item", "--quiet", stage], minutes)
+            complaint = self._dvc(["repro", "--single-item", stage], minutes)
         except TimeoutError:
             raise Failure(
                 f"The stage '{stage}' of {title} was stopped after {minutes:g} minutes. "
                 "If it needs longer, raise night.stage_minutes in params.yaml."
             ) from None
-        if status == 0:
+        if not complaint:
             replace_file(good, lock.read_text(encoding="utf-8"))
             return
         require_space(self.folder)
-        told = {"bad_input": False, "message": "It gave no reason. Was it killed for its memory?"}
+        told = {"bad_input": False, "message": complaint}
+        if complaint.endswith((" -9", " 137")):
+            told["message"] = "It was killed, perhaps for its memory."
         with suppress(OSError, ValueError):
             told = read_json(self._error)
         kind = BadInput if told["bad_input"] else Failure
@@ -74,24 +84,25 @@ class Sandbox:
         self._worker = None
         self._tether.close()
 
-    def _dvc(self, args: list[str], minutes: float | None = None) -> int | None:
-        """The exit status, or None if DVC died. After any but 0 the next command starts afresh."""
+    def _dvc(self, args: list[str], minutes: float | None = None) -> str:
+        """What went wrong, or nothing. After a failure the next command starts afresh."""
         if self._worker is None:
-            command = [sys.executable, "-P", "-m", "tandem.rounds.dvc_worker"]
+            command = [sys.executable, "-P", "-m", "tandem.rounds.dvc_worker", *self._imports]
             # The stages call `python`, which must be this one even if it is not on the PATH.
             path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-            env = {"PATH": path, "SHELL": "/bin/sh", ERROR_FILE: str(self._error)}
+            env = {"PATH": path, "SHELL": "/bin/sh", ERROR_FILE: str(self._error), **self._env}
             start = tethered(command, env, cwd=self.folder, stdin=PIPE, stdout=PIPE, bufsize=0)
             self._worker = self._tether.enter_context(start)
-        worker, status = self._worker, None
+        worker, status, said = self._worker, None, "DVC ended without a word."
         try:
             with suppress(BrokenPipeError), selectors.DefaultSelector() as selector:
                 worker.stdin.write(json.dumps(args).encode() + b"\n")
                 selector.register(worker.stdout, selectors.EVENT_READ)
                 if not selector.select(minutes and 60 * minutes):
                     raise TimeoutError
-                status = int(reply) if (reply := worker.stdout.readline()) else None
-            return status
+                if reply := worker.stdout.readline():
+                    status, said = json.loads(reply)
+            return "" if status == 0 else " ".join(said.split())[-600:] or "DVC failed."
         finally:
             if status != 0:
                 self.close()

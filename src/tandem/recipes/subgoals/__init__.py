@@ -7,6 +7,9 @@ from tandem.recipes.interface import Recipe
 from tandem.recipes.subgoals.params import SubgoalsParams, check
 from tandem.template import template_folder
 
+_STUDENT = (f"{__name__}.steps", "envpool", "pyarrow.parquet", "torch._dynamo")  # Adam needs that
+_TEACHER = ("tandem.lm.adapter", "tandem.lm.finetune")
+
 RECIPE = Recipe(
     schema=SubgoalsParams,
     defaults=template_folder() / "params.yaml",
@@ -14,6 +17,7 @@ RECIPE = Recipe(
     shown_as="champion.gif",
     check=check,
     models=lambda params: ("teacher.model",) if params.teacher.kind == "model" else (),
+    imports=lambda params: _STUDENT + (_TEACHER if params.teacher.kind == "model" else ()),
     example={"mission": "pick up the box", "view": [[[1, 0, 0]] * 7] * 7, "memory": ""},
     tiny={
         "task.level": "GoToRedBallNoDists",
