@@ -17,6 +17,7 @@ from tandem.tracking.sync import catch_up
 for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_HOME", "TANDEM_WEBHOOK_URL"):
     os.environ.pop(name, None)
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start hundreds of processes
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -46,10 +47,17 @@ def workspace(trained, tmp_path, monkeypatch):
     return Workspace(shutil.copytree(trained.root, tmp_path / "workspace"))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def prefect_server(tmp_path_factory):
     with server.local_server(tmp_path_factory.mktemp("prefect"), free_port(0)) as (url, _):
         yield url
+
+
+@pytest.fixture
+def prefect(prefect_server, monkeypatch):
+    """Spares each command the start of a server."""
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server)
+    return prefect_server
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tandem.fingerprint import fingerprint
 
 
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
-def test_init_and_run(tmp_path, source):
+def test_init_and_run(tmp_path, prefect, source):
     checkout, venv = copy_checkout(tmp_path / "checkout"), tmp_path / "my venv"
     command(sys.executable, "-m", "venv", "--without-pip", venv)
     # The dependencies are borrowed. The editable Tandem is not: Python reads no .pth file there.
@@ -32,7 +32,8 @@ def test_init_and_run(tmp_path, source):
     env = {"PATH": os.defpath, "GIT_CONFIG_GLOBAL": str(config), "GIT_CONFIG_NOSYSTEM": "1"}
     env["PATH"] += os.pathsep + os.path.dirname(shutil.which("git"))  # noqa: PTH120
     tandem, root = venv / "bin/tandem", tmp_path / "my first try"
-    settings = ("--set", "teacher.kind=random", "--set", "threads=1")
+    small = ("teacher.kind=random", "threads=1", "rollouts.steps=64", "train_student.steps=64")
+    settings = [f"--set={setting}" for setting in small]
     command(tandem, "init", root, "--tiny", *settings, env=env)
     assert "Warning" not in command(tandem, "run", root, env=env).stderr
 

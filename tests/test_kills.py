@@ -14,7 +14,7 @@ from tandem import Workspace
 def trials(tmp_path_factory, prefect_server):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PREFECT_API_URL", prefect_server)
-        yield Trials(tmp_path_factory.mktemp("kills"), "toy", rounds=2)
+        return Trials(tmp_path_factory.mktemp("kills"), "toy", rounds=2)
 
 
 @pytest.mark.parametrize(
@@ -26,11 +26,11 @@ def trials(tmp_path_factory, prefect_server):
     ],
     ids=lambda kill: kill.moment,
 )
-def test_the_next_run_ends_as_an_undisturbed_one(trials, kill):
+def test_the_next_run_ends_as_an_undisturbed_one(trials, prefect, kill):
     assert trials.faults(kill) == []
 
 
-def test_a_full_disk_is_named_and_loses_nothing(workspace, prefect_server, tmp_path):
+def test_a_full_disk_is_named_and_loses_nothing(workspace, prefect, tmp_path):
     if subprocess.run("unshare -rm true", shell=True, capture_output=True).returncode:
         pytest.skip("needs a private mount, for a small disk")
     script = f"""
@@ -43,8 +43,7 @@ def test_a_full_disk_is_named_and_loses_nothing(workspace, prefect_server, tmp_p
         wait $run; echo $?
         cp -a disk/workspace {shlex.quote(str(tmp_path / "larger"))}
     """
-    env = {"PREFECT_API_URL": prefect_server}
-    assert command("unshare", "-rm", "sh", "-c", script, cwd=tmp_path, env=env).stdout == "1\n"
+    assert command("unshare", "-rm", "sh", "-c", script, cwd=tmp_path).stdout == "1\n"
     assert "is full. Free some space" in (tmp_path / "complaint").read_text().splitlines()[-1]
 
     larger = Workspace(tmp_path / "larger")

@@ -13,12 +13,6 @@ from tandem.nights.alerts import alert
 from tandem.rounds.ports import free_port
 
 
-@pytest.fixture
-def prefect(prefect_server, monkeypatch):
-    monkeypatch.setenv("PREFECT_API_URL", prefect_server)
-    return prefect_server
-
-
 def ask(url, path, **body):
     return httpx.post(f"{url}/{path}", json=body, timeout=60).raise_for_status().json()
 

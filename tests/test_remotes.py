@@ -70,7 +70,9 @@ def test_a_fresh_clone_has_nothing_to_do_and_gives_the_same_hashes(
     assert git(clone, "status", "--porcelain") == ""
 
 
-def test_data_is_pushed_before_its_tag_and_a_failed_push_is_tried_again(workspace, tmp_path):
+def test_data_is_pushed_before_its_tag_and_a_failed_push_is_tried_again(
+    workspace, prefect, tmp_path
+):
     add_remotes(workspace)
     (tmp_path / "store").write_text("a file where the folder should be")
     done = command("tandem", "run", workspace.root)
