@@ -14,7 +14,11 @@ from tandem.rounds.ports import free_port
 
 
 def ask(url, path, **body):
-    return httpx.post(f"{url}/{path}", json=body, timeout=60).raise_for_status().json()
+    def answer():
+        response = httpx.post(f"{url}/{path}", json=body, timeout=60)
+        return response.status_code != 503 and response  # Prefect's SQLite was busy
+
+    return until(answer).raise_for_status().json()
 
 
 def nights(url, **filters):
