@@ -31,4 +31,5 @@ learning: setup
 nights: setup
 	$(BIN)/python benchmarks/gate.py
 	$(BIN)/python benchmarks/history.py
-	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python benchmarks/kills.py --kills 19
+	$(BIN)/python benchmarks/kills.py --recipe toy --kills 38 --seed 2

@@ -14,8 +14,8 @@ from tandem.learning.optimizer import resume_adam
 from tandem.lm.adapter import ensure_adapter, save_adapter
 from tandem.lm.finetune import train_dpo
 from tandem.lm.hub import check_model
+from tandem.lm.local import LocalModel
 from tandem.lm.model import load
-from tandem.lm.scorer import Scorer
 from tandem.lm.scoring import Question, log_probs
 
 EVERY_KIND = pytest.mark.parametrize("kind", ["t5", "bart", "gpt2", "llama"])
@@ -132,24 +132,24 @@ def test_a_reloaded_adapter_is_the_reference_and_trains_on(models, kind, tmp_pat
     assert moved == {name for name in before if "lora_" in name}
 
 
-def test_the_scorers_store_never_answers_for_another_model(models, tmp_path):
+def test_the_store_never_answers_for_another_model(models, tmp_path):
     model, adapter, cache = tmp_path / "model", tmp_path / "adapter", tmp_path / "cache"
     shutil.copytree(models["t5"], model)
     adapter.mkdir()
-    untrained = Scorer(str(model), adapter, cache)(*SHORT)
+    untrained = LocalModel(str(model), adapter, cache).score(*SHORT)
     stored = hashes(cache)
-    assert np.array_equal(Scorer(str(model), None, cache)(*SHORT), untrained)
+    assert np.array_equal(LocalModel(str(model), None, cache).score(*SHORT), untrained)
     assert hashes(cache) == stored
 
     lm = load(str(model))
     train(lm, adapter)
     save_adapter(lm, adapter)
-    trained = Scorer(str(model), adapter, cache)(*SHORT)
+    trained = LocalModel(str(model), adapter, cache).score(*SHORT)
     assert trained.tolist() == pytest.approx(score(lm, SHORT)[0].tolist(), abs=1e-3)
     assert not np.allclose(trained, untrained)
 
     shutil.copytree(models["bart"], model, dirs_exist_ok=True)
-    assert not np.allclose(Scorer(str(model), None, cache)(*SHORT), untrained)
+    assert not np.allclose(LocalModel(str(model), None, cache).score(*SHORT), untrained)
 
 
 def test_a_model_that_writes_no_text_is_refused(tmp_path):

@@ -27,6 +27,11 @@ Directory = Annotated[Path, typer.Argument(metavar="DIR", help="The workspace.")
 OutFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Where to write; by default, in DIR.")
 ]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a parameter; may be repeated."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Rounds = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="At most so many rounds; 1 without --hours.")
 ]
@@ -48,10 +53,7 @@ Hours = Annotated[
 def init(
     directory: Directory,
     recipe: Annotated[str, typer.Option(metavar="NAME", help="What to train.")] = "subgoals",
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a parameter; may be repeated."),
-    ] = None,
+    assignments: Assignments = None,
     tiny: Annotated[bool, typer.Option("--tiny", help="Size it for a quick trial.")] = False,
 ) -> None:
     """Make a workspace."""
@@ -102,7 +104,7 @@ def schedule(
 @app.command()
 def status(
     directory: Directory = Path(),
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Show the rounds so far, and the champion."""
     from tandem.rounds.table import print_status
@@ -224,6 +226,55 @@ def prune(
     with workspace.lock():
         for line in upkeep.prune(workspace, upkeep.current_params(workspace).keep, dry_run):
             print(line)
+
+
+@app.command()
+def judge(
+    source: Annotated[
+        str, typer.Argument(metavar="FILE", help="Pairs of answers: a file, or a dataset's name.")
+    ],
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model", metavar="NAME", help="A name, folder or MODEL@URL; may be repeated."
+        ),
+    ] = None,
+    panels: Annotated[
+        list[Path] | None,
+        typer.Option("--panel", metavar="YAML", help="A panel's settings; repeat it to compare."),
+    ] = None,
+    assignments: Assignments = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column", metavar="FIELD=NAME", help="Such as prompt=Task; may be repeated."
+        ),
+    ] = None,
+    labels: Annotated[
+        str, typer.Option(metavar="A,B,TIE", help="The file's labels, such as 1,2,0.")
+    ] = "",
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="Such as cp1251.")] = None,
+    sample: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Judge only N pairs, the same each time.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default, NAME.verdicts.jsonl here.")
+    ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the models' replies are stored.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Judge pairs of answers. With labels, report how well the verdicts agree with them."""
+    from tandem.datasets.comparisons import read_comparisons
+    from tandem.judging import command
+    from tandem.params import parse_assignments
+
+    settings = parse_assignments(assignments or []) | ({"models": models} if models else {})
+    mapped, words = command.parse_columns(columns or []), labels.split(",") if labels else []
+    pairs = command.draw(read_comparisons(source, mapped, words, encoding), sample)
+    target = command.verdicts_file(source, out)
+    command.judge(pairs, command.read_panels(panels or [], settings), target, cache, as_json)
 
 
 def main() -> None:

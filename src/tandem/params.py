@@ -55,6 +55,7 @@ class Params(Section):
 
 
 P = TypeVar("P", bound=Params)
+S = TypeVar("S", bound=Section)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -117,7 +118,7 @@ class ParamsFile:
             node[last] = value
             self._overridden.add(tuple(parts))
 
-    def validate(self, schema: type[P]) -> P:
+    def validate(self, schema: type[S]) -> S:
         try:
             return schema.model_validate(_parse(self.text(), self.name, typ="safe"))
         except ValidationError as error:

@@ -6,6 +6,8 @@ SILENT = {
     "DO_NOT_TRACK": "true",  # MLflow accepts only this spelling
     "DVC_NO_ANALYTICS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_UPDATE_CHECK": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "false",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",  # fetched from GitHub whatever the telemetry setting
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",

@@ -6,9 +6,11 @@ A model's name is a folder, a name on the hub, or NAME@REVISION.
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
 from tandem.errors import BadInput
 
+MAX_TOKENS = 512
 _FIX = "Give a Hugging Face name such as google/flan-t5-small, or a model's folder."
 _CONTENT = "sha256:"
 
@@ -65,17 +67,25 @@ def check_model(name: str, key: str) -> None:
     """Refuse a name that is not a text-generating model. `key` is the parameter that holds it."""
     from transformers.models.auto import modeling_auto as auto
 
-    try:
-        config = json.loads(_config_file(name, key).read_text(encoding="utf-8"))
-    except ValueError as error:
-        raise BadInput(f"{key}: the config.json of '{name}' is broken ({error}). {_FIX}") from None
     known = {
         *auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values(),
         *auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES.values(),
     }
-    kinds = config.get("architectures") or ["model of no stated architecture"]
+    kinds = read_config(name, key).get("architectures") or ["model of no stated architecture"]
     if not known.intersection(kinds):
         raise BadInput(f"{key}: '{name}' is a {kinds[0]}, which does not write text. {_FIX}")
+
+
+def is_classifier(name: str, key: str) -> bool:
+    kinds = read_config(name, key).get("architectures") or []
+    return any(kind.endswith("ForSequenceClassification") for kind in kinds)
+
+
+def read_config(name: str, key: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(_config_file(name, key).read_text(encoding="utf-8")))
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"{key}: the config.json of '{name}' is broken ({error}). {_FIX}") from None
 
 
 def _config_file(name: str, key: str) -> Path:

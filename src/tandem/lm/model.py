@@ -8,9 +8,8 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
-from tandem.lm.hub import is_cached, split_name
+from tandem.lm.hub import MAX_TOKENS, is_cached, split_name
 
-MAX_TOKENS = 512
 _SLOT = "<<tandem-prompt>>"
 
 
@@ -35,22 +34,39 @@ class LanguageModel:
         """
         plain = self.is_causal and not self.tokenizer.chat_template
         gap = " " if plain and not prompt[-1:].isspace() else ""
-        endings = [[*self._text(gap + text), self.tokenizer.eos_token_id] for text in completions]
+        endings = [
+            [*text_ids(self.tokenizer, gap + text), self.tokenizer.eos_token_id]
+            for text in completions
+        ]
         before, after = self._frame()
         room = self.max_tokens - len(before) - len(after)
         if self.is_causal:
             room -= max(map(len, endings))
         if room < 1:
             raise ValueError(f"A completion is longer than the limit of {self.max_tokens} tokens.")
-        body = self._text(prompt)
+        body = text_ids(self.tokenizer, prompt)
         if len(body) > room:
             self.clipped.add(prompt)
         return before + body[-room:] + after, endings
 
-    def _text(self, text: str) -> list[int]:
-        """Text stays text: a chat marker inside it is spelt out, not obeyed."""
-        encoded = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True)
-        return list(encoded.input_ids)
+    def fits(self, prompt: str, tokens: int) -> bool:
+        """Whether the prompt needs no cut, with room for a completion of so many tokens."""
+        size = sum(map(len, self._frame())) + len(text_ids(self.tokenizer, prompt))
+        return size + tokens * self.is_causal <= self.max_tokens
+
+    def write(self, prompt: str, tokens: int) -> str:
+        """The greedy completion of a prompt that fits."""
+        ids = torch.tensor([self.encode(prompt, [""])[0]])
+        end = self.tokenizer.eos_token_id
+        written = self.network.generate(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=tokens,
+            do_sample=False,
+            num_beams=1,
+            pad_token_id=end,
+        )[0, ids.shape[1] * self.is_causal :]
+        return str(self.tokenizer.decode(written, skip_special_tokens=True))
 
     def _frame(self) -> tuple[list[int], list[int]]:
         """The tokens that go before and after a prompt."""
@@ -60,19 +76,41 @@ class LanguageModel:
             return start, [tokenizer.eos_token_id]
         if not tokenizer.chat_template:
             return start or [tokenizer.eos_token_id], []
-        chat = tokenizer.apply_chat_template(
-            [{"role": "user", "content": _SLOT}], add_generation_prompt=True, tokenize=False
-        )
-        before, after = tokenizer(chat.split(_SLOT), add_special_tokens=False).input_ids
+        before, after = chat_frame(tokenizer, "user")
         return before, after
 
 
-def load(name: str, adapter: Path | None = None) -> LanguageModel:
+def text_ids(tokenizer: Any, text: str) -> list[int]:
+    """Text stays text: a chat marker inside it is spelt out, not obeyed."""
+    return list(tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids)
+
+
+def chat_frame(tokenizer: Any, *roles: str) -> list[list[int]]:
+    """The chat template's tokens before, between and after messages of these roles."""
+    messages = [{"role": role, "content": _SLOT} for role in roles]
+    chat = tokenizer.apply_chat_template(
+        messages, add_generation_prompt=roles[-1] == "user", tokenize=False
+    )
+    return list(tokenizer(chat.split(_SLOT), add_special_tokens=False).input_ids)
+
+
+def load(name: str, adapter: Path | None = None, max_tokens: int = MAX_TOKENS) -> LanguageModel:
     """Load a model, with the LoRA adapter in the folder `adapter` if that holds one.
 
     The network stays in evaluation mode even while it trains: with dropout, two passes over one
     text would disagree.
     """
+    network, tokenizer = load_parts(name)
+    limit = min(max_tokens, getattr(network.config, "max_position_embeddings", max_tokens))
+    if adapter is not None and (adapter / "adapter_config.json").exists():
+        from peft import PeftModel
+
+        network = PeftModel.from_pretrained(network, adapter, is_trainable=True)
+    return LanguageModel(network.eval(), tokenizer, limit, split_name(name)[1])
+
+
+def load_parts(name: str, classifier: bool = False) -> tuple[Any, Any]:
+    """The network and its tokenizer."""
     transformers.logging.set_verbosity_error()
     local = is_cached(name)
     if local:
@@ -82,11 +120,8 @@ def load(name: str, adapter: Path | None = None) -> LanguageModel:
     config = AutoConfig.from_pretrained(model, **where)
     # The weights come last: once they are on disk, the whole model counts as downloaded.
     tokenizer = AutoTokenizer.from_pretrained(model, **where)
-    auto = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    auto: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    if classifier:
+        auto = transformers.AutoModelForSequenceClassification
     network = auto.from_pretrained(model, dtype=torch.float32, use_safetensors=True, **where)
-    if adapter is not None and (adapter / "adapter_config.json").exists():
-        from peft import PeftModel
-
-        network = PeftModel.from_pretrained(network, adapter, is_trainable=True)
-    limit = min(MAX_TOKENS, getattr(config, "max_position_embeddings", MAX_TOKENS))
-    return LanguageModel(network.eval(), tokenizer, limit, revision)
+    return network, tokenizer

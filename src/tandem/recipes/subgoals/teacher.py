@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tandem.lm.scorer import Scorer
+from tandem.lm.local import LocalModel
 from tandem.recipes.subgoals import params
 from tandem.recipes.subgoals.prompts import VERDICTS
 from tandem.recipes.subgoals.world import Array
@@ -16,7 +16,8 @@ class Teacher:
 
     def __init__(self, settings: params.Teacher, folder: Path | None, cache: Path) -> None:
         self.settings = settings
-        self._scorer = Scorer(settings.model, folder, cache) if settings.kind == "model" else None
+        is_model = settings.kind == "model"
+        self._model = LocalModel(settings.model, folder, cache) if is_model else None
         self._answers: dict[tuple[str, tuple[str, ...]], tuple[Array, Array]] = {}
 
     def log_probs(self, prompt: str, completions: tuple[str, ...]) -> Array:
@@ -34,7 +35,8 @@ class Teacher:
     def _answer(self, prompt: str, completions: tuple[str, ...]) -> tuple[Array, Array]:
         key = prompt, completions
         if key not in self._answers:
-            scores = self._scorer(*key) if self._scorer else np.zeros(len(completions), np.float32)
+            even = np.zeros(len(completions), np.float32)
+            scores = self._model.score(*key) if self._model else even
             scaled = torch.tensor(scores, dtype=torch.float64) / self.settings.temperature
             self._answers[key] = scores, scaled.softmax(0).numpy()
         return self._answers[key]

@@ -1,0 +1,243 @@
+"""The rows of a user's file or of a dataset on the hub, each with the place that it came from."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tandem.errors import BadInput, explain
+from tandem.progress import say
+
+MAX_FILE_BYTES = 1_000_000_000  # of a text file, which is read whole
+MAX_ROW_CHARACTERS = 1_000_000
+MAX_NESTING = 20
+_HEADER_WITHIN_LINES = 30
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_JSON, _TABLES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv", ".txt")
+_FORMATS = "JSON Lines, JSON, CSV, TSV or Parquet"
+_DATASET = re.compile(r"(\w[\w.-]*/[\w.-]+)(?:@(.+))?")
+_SPACE = re.compile(r"\s*")
+_TOO_LARGE = f"the row is larger than the limit of {MAX_ROW_CHARACTERS:,} characters."
+_TOO_DEEP = f"the row is nested deeper than the limit of {MAX_NESTING} levels."
+
+Places = Iterator[tuple[str, Any]]
+
+
+class Row(NamedTuple):
+    source: str
+    place: str  # such as "line 3"
+    cells: dict[str, Any]  # by the column's name as it was written
+
+    def error(self, problem: str) -> BadInput:
+        return BadInput(f"{self.source}, {self.place}: {problem}")
+
+
+def plain(name: str) -> str:
+    """A name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def read_rows(source: str, known: Collection[str], encoding: str | None = None) -> Iterator[Row]:
+    """`known` has the plain names of the columns that tell a table's header from a title."""
+    try:
+        for place, cells in _places(source, known, encoding):
+            row = Row(source, place, cells)
+            if not isinstance(cells, dict):
+                raise row.error('a row must be an object, such as {"prompt": "..."}.')
+            if _size(row, cells, 0) > MAX_ROW_CHARACTERS:
+                raise row.error(_TOO_LARGE)
+            if any(value is not None and value != "" for value in cells.values()):
+                yield row
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise BadInput(f"{source} cannot be read: {reason}.") from None
+
+
+def _places(source: str, known: Collection[str], encoding: str | None) -> Places:
+    path = Path(source)
+    suffix = Path(source.lower().removesuffix(".gz")).suffix
+    named_as_a_file = suffix in (*_JSON, *_TABLES, ".parquet")
+    name, _, part = (source, "", "") if path.exists() else source.partition(":")
+    if name and Path(name).is_dir():
+        return _dataset(source, name, None, part)
+    if not path.exists() and not named_as_a_file and (found := _DATASET.fullmatch(name)):
+        return _dataset(source, found[1], found[2], part)
+    if suffix == ".parquet":
+        return _parquet(path)
+    text = _text(path, encoding)
+    if suffix in _JSON or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        return _json(source, text)
+    return _table(source, text, known)
+
+
+def _text(path: Path, encoding: str | None) -> str:
+    from charset_normalizer import from_bytes
+
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        large = path.stat().st_size > MAX_FILE_BYTES
+        if large or len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+            raise BadInput(
+                f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes. Save it as Parquet."
+            )
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise BadInput(f"{path} is a workbook or an archive. Save its rows as {_FORMATS}.")
+    if encoding is None:
+        found = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+        if found is None:
+            raise BadInput(f"{path} is not text in a known encoding. Name it, or save it as UTF-8.")
+        if (encoding := found.encoding) == "cp1252":
+            say(f"{path} is not Unicode, so it is read as Windows-1252.")
+    try:
+        text = data.decode(encoding)
+    except (LookupError, UnicodeError) as error:
+        raise BadInput(f"{path} cannot be read as {encoding}: {error}.") from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _size(row: Row, value: Any, depth: int) -> int:
+    if depth > MAX_NESTING:
+        raise row.error(_TOO_DEEP)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return sum(_size(row, item, depth + 1) for item in value)
+    return len(value) if isinstance(value, str) else 1
+
+
+def _json(source: str, text: str) -> Places:
+    """Rows one after another, in an array, or in the one array that an object wraps."""
+    # Numbers stay as they were written, since an answer may be one.
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=_object)
+    at, counted, line, in_array = _skip(text, 0), 0, 1, False
+    while at < len(text):
+        line, counted = line + text.count("\n", counted, at), at
+        if text[at] == ("]" if in_array else "["):
+            at, in_array = _skip(text, at + 1), not in_array
+            continue
+        row = Row(source, f"line {line}", {})
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            place = f"line {error.lineno}, column {error.colno}"
+            raise row.error(f"this is not valid JSON ({error.msg}: {place}).") from None
+        except ValueError as error:
+            raise row.error(str(error)) from None
+        except RecursionError:
+            raise row.error(_TOO_DEEP) from None
+        at = _skip(text, at)
+        at = _skip(text, at + text.startswith(",", at))
+        if not in_array and at == len(text) and (rows := _wrapped(value)):
+            yield from _numbered(rows)
+        else:
+            yield row.place, value
+    if in_array:
+        raise BadInput(f"{source}, line {line}: the file ends before its array does. Is it whole?")
+
+
+def _skip(text: str, at: int) -> int:
+    return space.end() if (space := _SPACE.match(text, at)) else at
+
+
+def _object(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in items:
+        if key in found:
+            raise ValueError(f"the key '{key}' is repeated. Keep one.")
+        found[key] = value
+    return found
+
+
+def _wrapped(value: Any) -> list[Any] | None:
+    arrays = [x for x in value.values() if isinstance(x, list)] if isinstance(value, dict) else []
+    if len(arrays) != 1 or not arrays[0] or not isinstance(arrays[0][0], dict):
+        return None
+    is_a_chat = {"role", "from"} & set(map(plain, arrays[0][0]))
+    return None if is_a_chat else arrays[0]
+
+
+def _table(source: str, text: str, known: Collection[str]) -> Places:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    if not text.strip():
+        return
+    above, delimiter = _find_header(source, text, known)
+    lines = io.StringIO(text)
+    if "".join(next(lines) for _ in range(above)).strip(f"\n {delimiter}"):
+        say(f"{source}: the header is on line {above + 1}, and what is above it is left out.")
+    reader, header, line = csv.reader(lines, delimiter=delimiter, strict=True), None, above + 1
+    try:
+        for cells in reader:
+            row, line = Row(source, f"line {line}", {}), above + reader.line_num + 1
+            if header is None:
+                header = cells
+                if repeated := [x for x in header if plain(x) in known and header.count(x) > 1]:
+                    raise row.error(f"the column '{repeated[0]}' is repeated. Keep one.")
+            elif "".join(cells[len(header) :]).strip():
+                raise row.error(
+                    f"the row has {len(cells)} cells, and the header {len(header)}. "
+                    f"Put text that holds {delimiter!r} in double quotes."
+                )
+            elif cells == header:
+                say(f"{source}, {row.place} repeats the header, and is left out.")
+            elif "".join(cells).strip():
+                yield row.place, dict(zip(header, cells, strict=False))
+    except csv.Error as error:
+        problem = "a quote is unclosed or out of place. Double each quote in a quoted cell."
+        problem = _TOO_LARGE if "field limit" in str(error) else problem
+        raise BadInput(f"{source}, line {line}: {problem}") from None
+
+
+def _find_header(source: str, text: str, known: Collection[str]) -> tuple[int, str]:
+    """The number of lines above the header, and the delimiter."""
+    lines = text[:100_000].split("\n")[:_HEADER_WITHIN_LINES]
+    for above, line in enumerate(lines):
+        for delimiter in ",;\t|":
+            if sum(plain(name) in known for name in line.split(delimiter)) > 1:
+                return above, delimiter
+    first = next((line for line in lines if line.strip()), "")
+    raise BadInput(
+        f"{source}: no header with known columns is in the first {_HEADER_WITHIN_LINES} lines, "
+        f"which begin with {first[:80]!r}. Name them prompt, chosen and rejected, or map them, "
+        "as in --column prompt=Question."
+    )
+
+
+def _parquet(path: Path) -> Places:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with path.open("rb") as file:
+            batches = pq.ParquetFile(file).iter_batches(256)
+            yield from _numbered(row for batch in batches for row in batch.to_pylist())
+    except pa.ArrowException as error:
+        raise BadInput(f"{path} is not a whole Parquet file. {explain(error)}") from None
+
+
+def _dataset(source: str, name: str, revision: str | None, part: str) -> Places:
+    """`part` is SPLIT or CONFIGURATION:SPLIT."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    configuration, _, split = part.rpartition(":")
+    try:
+        found = datasets.load_dataset(
+            name, configuration or None, split=split or None, revision=revision
+        )
+    except (OSError, ValueError, datasets.exceptions.DatasetsError) as error:
+        problem = f"{source} is no file, and no dataset that loads. {explain(error)}"
+        raise BadInput(problem) from None
+    if isinstance(found, datasets.DatasetDict):
+        if len(found) > 1:
+            splits = ", ".join(map(str, found))
+            raise BadInput(f"{source} has the splits {splits}. Name one, as in {name}:SPLIT.")
+        (found,) = found.values()
+    return _numbered(found)
+
+
+def _numbered(rows: Iterable[Any]) -> Places:
+    return ((f"row {number}", row) for number, row in enumerate(rows, start=1))

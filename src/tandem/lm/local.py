@@ -1,0 +1,121 @@
+"""Models on this machine that are not being trained. Their answers are stored.
+
+Each question is computed alone, so its answer does not depend on what else was asked. That makes
+the store a pure saving: with it or without it, results have the same bytes.
+"""
+
+import hashlib
+import warnings
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tandem.errors import BadInput
+from tandem.fingerprint import fingerprint
+from tandem.lm.hub import MAX_TOKENS, model_identity, read_config
+from tandem.lm.store import Store
+from tandem.params import suggest
+
+if TYPE_CHECKING:
+    from tandem.lm.model import LanguageModel
+
+
+class LocalModel:
+    """A language model, which is loaded when it is first needed."""
+
+    def __init__(
+        self, name: str, adapter: Path | None, cache: Path, max_tokens: int = MAX_TOKENS
+    ) -> None:
+        self._name, self._adapter, self._max_tokens = name, adapter, max_tokens
+        files = sorted(adapter.glob("adapter_*")) if adapter else []
+        hashes = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+        self._store = _store(cache, name, hashes, max_tokens)
+
+    def score(self, prompt: str, completions: tuple[str, ...]) -> NDArray[np.float32]:
+        """The log-probability of each completion."""
+
+        @torch.no_grad()
+        def compute() -> bytes:
+            from tandem.lm.scoring import Question, log_probs
+
+            return log_probs(self._lm, [Question(prompt, completions)])[0].numpy().tobytes()
+
+        return np.frombuffer(self._store.remember((prompt, completions), compute), np.float32)
+
+    def write(self, prompt: str, tokens: int) -> str:
+        """The greedy reply, of at most so many tokens."""
+        asked = (prompt, tokens)
+        return self._store.remember(asked, lambda: self._lm.write(*asked).encode()).decode()
+
+    def fits(self, prompt: str, tokens: int) -> bool:
+        """Whether the whole prompt is read, with room for a reply of so many tokens."""
+        return self._lm.fits(prompt, tokens)
+
+    @cached_property
+    def _lm(self) -> "LanguageModel":
+        from tandem.lm.model import load
+
+        lm = load(self._name, self._adapter, self._max_tokens)
+        if hasattr(lm.network, "merge_and_unload"):
+            # PEFT warns of untied embeddings, which no adapter here touches.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                lm.network = lm.network.merge_and_unload()
+        return lm
+
+
+class Classifier:
+    """A reward model, which has one output, or a classifier with a label for good answers."""
+
+    def __init__(self, name: str, label: str | None, cache: Path, max_tokens: int) -> None:
+        self._name, self._max_tokens = name, max_tokens
+        names = read_config(name, "models").get("id2label", {"0": "LABEL_0", "1": "LABEL_1"})
+        labels = [names[str(index)] for index in range(len(names))]
+        if label is None and len(labels) > 2:
+            raise BadInput(f"Set good_label for the classifier '{name}'. {suggest('', labels)}")
+        if len(labels) > 1 and label not in (None, *labels):
+            raise BadInput(f"good_label: '{name}' has no '{label}'. {suggest(label or '', labels)}")
+        self._good = labels.index(label) if label in labels else len(labels) - 1
+        self._store = _store(cache, name, self._good)
+
+    def reward(self, prompt: str, answer: str) -> float:
+        """The one output, or the log-odds of the good label."""
+
+        @torch.no_grad()
+        def compute() -> bytes:
+            logits = self._loaded[0](**self._encode(prompt, answer)).logits[0]
+            others = logits[torch.arange(len(logits)) != self._good]
+            value = logits[self._good] - (others.logsumexp(0) if len(others) else 0)
+            return repr(value.item()).encode()
+
+        return float(self._store.remember((prompt, answer), compute))
+
+    def fits(self, prompt: str, answer: str) -> bool:
+        network, tokenizer = self._loaded
+        positions = getattr(network.config, "max_position_embeddings", self._max_tokens)
+        limit: int = min(self._max_tokens, tokenizer.model_max_length, positions)
+        return len(self._encode(prompt, answer)["input_ids"][0]) <= limit
+
+    def _encode(self, prompt: str, answer: str) -> Any:
+        from tandem.lm.model import chat_frame, text_ids
+
+        tokenizer = self._loaded[1]
+        if not tokenizer.chat_template:
+            return tokenizer([prompt], [answer], split_special_tokens=True, return_tensors="pt")
+        before, between, after = chat_frame(tokenizer, "user", "assistant")
+        ids = before + text_ids(tokenizer, prompt) + between + text_ids(tokenizer, answer) + after
+        return {"input_ids": torch.tensor([ids])}
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        from tandem.lm.model import load_parts
+
+        return load_parts(self._name, classifier=True)
+
+
+def _store(cache: Path, name: str, *settings: object) -> Store:
+    machine = (torch.get_num_threads(), torch.backends.cpu.get_cpu_capability())
+    return Store(cache / "scores.sqlite", (model_identity(name), settings, fingerprint(), machine))
