@@ -60,6 +60,8 @@ FILES = {
     "unicode text.txt": table(ROWS, "\t").replace("\n", "\r\n").encode("utf-16"),
     "titled.CSV": 'sep=;\nMy "pairs;;\n\n' + table(ROWS, ";").replace("1 + 1", ";;\n\n1 + 1"),
     "shouted.tsv": table(ROWS, "\t").replace("prompt\tchosen", " PROMPT \tChosen"),
+    "typed.csv": 'prompt, chosen, rejected\nName a café., "The ""Zoë"",\nfor €3; nice", 007\n'
+    "1 + 1?, 2.50, ",
     "lines.jsonl": "\ufeff\n" + LINES.replace("\n", "\r\n\r\n"),
     "numbers.jsonl": LINES.replace('"2.50"', "2.50"),
     "lines.json": LINES,

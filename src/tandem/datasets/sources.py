@@ -164,11 +164,12 @@ def _table(source: str, text: str, known: Collection[str]) -> Places:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     if not text.strip():
         return
-    above, delimiter = _find_header(source, text, known)
+    above, delimiter, spaced = _find_header(source, text, known)
     lines = io.StringIO(text)
     if "".join(next(lines) for _ in range(above)).strip(f"\n {delimiter}"):
         say(f"{source}: the header is on line {above + 1}, and what is above it is left out.")
-    reader, header, line = csv.reader(lines, delimiter=delimiter, strict=True), None, above + 1
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    header, line = None, above + 1
     try:
         for cells in reader:
             row, line = Row(source, f"line {line}", {}), above + reader.line_num + 1
@@ -191,13 +192,13 @@ def _table(source: str, text: str, known: Collection[str]) -> Places:
         raise BadInput(f"{source}, line {line}: {problem}") from None
 
 
-def _find_header(source: str, text: str, known: Collection[str]) -> tuple[int, str]:
-    """The number of lines above the header, and the delimiter."""
+def _find_header(source: str, text: str, known: Collection[str]) -> tuple[int, str, bool]:
+    """The number of lines above the header, the delimiter, and whether a space follows each."""
     lines = text[:100_000].split("\n")[:_HEADER_WITHIN_LINES]
     for above, line in enumerate(lines):
         for delimiter in ",;\t|":
             if sum(plain(name) in known for name in line.split(delimiter)) > 1:
-                return above, delimiter
+                return above, delimiter, line.count(delimiter) == line.count(f"{delimiter} ")
     first = next((line for line in lines if line.strip()), "")
     raise BadInput(
         f"{source}: no header with known columns is in the first {_HEADER_WITHIN_LINES} lines, "
