@@ -16,7 +16,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
@@ -92,6 +92,8 @@ class Run:
         return status
 
     def kill(self, victim: str) -> None:
+        if self.process.poll() is not None:
+            return
         command = psutil.Process(self.process.pid)
         flows = [child for child in command.children() if child.name() != "sh"]
         everything = [command, *command.children(recursive=True)]
@@ -141,6 +143,10 @@ class Trials:
             folder = Path(scratch).resolve() / "trial"
             shutil.copytree(self._folder / f"after-{kill.round - 1}", folder)
             killed = self._interrupt(folder, kill)
+            if not killed.wait():  # the last step was quicker than usual, so kill sooner
+                if kill.share < 0.01:
+                    raise RuntimeError(f"The run ended before its kill. {killed.said}")
+                return self.faults(replace(kill, share=kill.share / 2))
             faults = [f"left behind: {process.cmdline()}" for process in killed.survivors()]
             whole = [self._undisturbed(n)["champion"] for n in (kill.round - 1, kill.round)]
             if _champion(folder) not in whole:
@@ -188,8 +194,6 @@ class Trials:
             before = count(root)
             until(lambda: count(root) > before)
         run.kill(kill.victim)
-        if not run.wait():
-            raise RuntimeError(f"The run ended before its kill. {run.said}")
         return run
 
     def _record(self, number: int) -> Path:
