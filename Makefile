@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
 
-.PHONY: setup run test learning nights
+.PHONY: setup run test lint pytest learning nights
 
 setup: .venv/.installed
 
@@ -18,10 +18,16 @@ run: setup
 	@gif=$$($(BIN)/tandem play $(DEMO)) && echo "The champion at work: $$gif"
 	@echo "Open MLflow with:     $(BIN)/tandem ui $(DEMO)"
 
+# Many tests wait for a server, and mypy fits into those gaps.
 test: setup
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	nice $(BIN)/mypy
+
+pytest: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 learning: setup
