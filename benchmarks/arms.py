@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tandem.datasets.records import read_json
+from tandem.learning.statistics import mean_interval
 from tandem.params import Params, ParamsFile
 from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Recipe
@@ -18,7 +19,6 @@ from tandem.recipes.subgoals import RECIPE
 from tandem.rounds import layout, state
 from tandem.rounds.entry import use_threads
 from tandem.rounds.stages import Round
-from tandem.rounds.statistics import mean_interval
 
 RESULTS = Path("runs/benchmarks")
 

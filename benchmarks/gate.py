@@ -5,11 +5,11 @@ import argparse
 import numpy as np
 from arms import table
 
+from tandem.learning.statistics import estimate
 from tandem.params import ParamsFile, Promote
 from tandem.recipes.interface import Health
 from tandem.recipes.subgoals import RECIPE
 from tandem.rounds import gate
-from tandem.rounds.statistics import estimate
 
 NIGHTS = 365
 CHAMPION = 0.7  # its true rate of success

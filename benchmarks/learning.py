@@ -12,10 +12,10 @@ import numpy as np
 from arms import Run, complete, summary, table
 from matplotlib.figure import Figure
 
+from tandem.learning.statistics import p_better
 from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE
 from tandem.rounds import layout, state
-from tandem.rounds.statistics import p_better
 
 FROZEN = {"feedback.rl": False}
 # An arm with no language model has no use for rollouts, so its student gets those steps too.

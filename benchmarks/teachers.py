@@ -13,9 +13,9 @@ import numpy as np
 from arms import Run, complete, table
 from scipy.stats import mannwhitneyu
 
+from tandem.learning.statistics import estimate
 from tandem.recipes.subgoals.lesson import School
 from tandem.recipes.subgoals.prompts import rating_prompt
-from tandem.rounds.statistics import estimate
 
 MODELS = ["google/flan-t5-small", "google/flan-t5-base", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 EPISODES = 200

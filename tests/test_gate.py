@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tandem.learning.statistics import estimate, p_better
 from tandem.params import Promote
 from tandem.recipes.interface import Health
 from tandem.rounds.gate import CANDIDATE, CHAMPION, PARENT, NewModel, decide
-from tandem.rounds.statistics import estimate, p_better
 
 LIMITS = Promote(confidence=0.95, max_drift_from_parent=1, max_drift_from_start=2, max_collapse=0.9)
 SOUND = NewModel(True, Health(0.1, 0.1, 0.1))

@@ -148,7 +148,8 @@ def report(
     out: OutFile = None,
 ) -> None:
     """Write a round's report as one HTML file, and print its path."""
-    from tandem.rounds.workspace import Workspace, file_to_write
+    from tandem.datasets.records import file_to_write
+    from tandem.rounds.workspace import Workspace
     from tandem.tracking.report import save_report
 
     workspace = Workspace(directory)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tandem.errors import BadInput
+
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
@@ -52,6 +54,13 @@ def read_records(path: Path, kind: type[Record]) -> list[Record]:
 def write_json(path: Path, value: object) -> None:
     """A number that is not finite becomes null, which every JSON reader accepts."""
     path.write_text(json.dumps(_finite(value), indent=2) + "\n", encoding="utf-8")
+
+
+def file_to_write(out: str | Path) -> Path:
+    target = Path(out).expanduser().resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise BadInput(f"--out {out}: name a file in a folder that exists.")
+    return target
 
 
 def replace_file(path: Path, text: str) -> None:

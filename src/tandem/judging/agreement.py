@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tandem.datasets.comparisons import SIDES, Comparison, Side
 from tandem.judging.panels import Verdict
-from tandem.rounds.statistics import estimate
+from tandem.learning.statistics import estimate
 
 RESAMPLES = 2_000
 _OUTCOMES = (*SIDES, None)

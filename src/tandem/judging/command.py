@@ -10,13 +10,13 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from tandem.datasets.comparisons import Comparison
+from tandem.datasets.records import file_to_write
 from tandem.errors import BadInput, Failure
 from tandem.judging import report
 from tandem.judging.agreement import summarise
 from tandem.judging.panels import by_default, judge_pairs
 from tandem.judging.settings import Panel, read_panel
 from tandem.progress import say
-from tandem.rounds.workspace import file_to_write
 
 
 def parse_columns(options: Sequence[str]) -> dict[str, str]:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tandem.learning.statistics import p_better
 from tandem.params import Promote
 from tandem.recipes.interface import Health
-from tandem.rounds.statistics import p_better
 
 PARENT = "parent_teacher_parent_student"
 CANDIDATE = "new_teacher_new_student"

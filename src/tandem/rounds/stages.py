@@ -12,13 +12,13 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tandem.datasets.records import read_json, read_numbers, write_json
+from tandem.learning.statistics import estimate, mean_interval
 from tandem.params import Params
 from tandem.progress import say
 from tandem.recipes.interface import Health, Job, Pair, Recipe, Report
 from tandem.rounds import gate, state
 from tandem.rounds.layout import CACHE, EPISODES, PARENT, REPORTS, ROUND, SHOW
 from tandem.rounds.reports import write_report
-from tandem.rounds.statistics import estimate, mean_interval
 
 _UNTRAINED = "untrained"
 

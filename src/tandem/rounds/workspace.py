@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tandem.datasets.records import read_json
+from tandem.datasets.records import file_to_write, read_json
 from tandem.errors import BadInput
 from tandem.lm.hub import find_revision
 from tandem.params import ParamsFile
@@ -186,10 +186,3 @@ class Workspace:
                     f"{key}: the files in '{name}' have changed since the models were trained on "
                     f"them. Put the old ones back, {_START_ANEW}"
                 )
-
-
-def file_to_write(out: str | Path) -> Path:
-    target = Path(out).expanduser().resolve()
-    if target.is_dir() or not target.parent.is_dir():
-        raise BadInput(f"--out {out}: name a file in a folder that exists.")
-    return target
