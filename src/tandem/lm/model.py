@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers.activations import NewGELUActivation
 
 from tandem.errors import BadInput
 from tandem.lm.hub import MAX_TOKENS, is_cached, split_name
@@ -144,4 +145,7 @@ def load_parts(name: str, classifier: bool = False) -> tuple[Any, Any]:
     if classifier:
         auto = transformers.AutoModelForSequenceClassification
     network = auto.from_pretrained(model, dtype=torch.float32, use_safetensors=True, **where)
+    for path, layer in list(network.named_modules()):
+        if isinstance(layer, NewGELUActivation):  # the same function, in one pass and not eight
+            network.set_submodule(path, torch.nn.GELU("tanh"))
     return network, tokenizer
