@@ -90,3 +90,4 @@ def test_intervals():
     assert estimate([1] * 100) == pytest.approx((1, 100 / (100 + 1.96**2), 1), abs=1e-4)
     half = 4.303 / math.sqrt(3)
     assert estimate([1, 2, 3]) == pytest.approx((2, 2 - half, 2 + half), abs=1e-3)
+    assert estimate([0.7, 0.8, 0.9]) == pytest.approx((0.8, 0.8 - half / 10, 1), abs=1e-3)

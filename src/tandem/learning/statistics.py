@@ -29,10 +29,15 @@ def known_mean(numbers: Iterable[float | None]) -> float:
 
 
 def estimate(scores: ArrayLike) -> Estimate:
-    """The mean and its 95% interval: Wilson's for successes and failures, else Student's."""
+    """The mean and its 95% interval: Wilson's for successes and failures, else Student's.
+
+    Scores that all lie from 0 to 1 are taken for shares, so their interval stays there too.
+    """
     values = np.asarray(scores, dtype=float)
     if not np.isin(values, (0, 1)).all():
-        return mean_interval(values)
+        mean, low, high = found = mean_interval(values)
+        shares = values.min() >= 0 and values.max() <= 1
+        return Estimate(mean, max(low, 0.0), min(high, 1.0)) if shares else found
     share, pull = float(values.mean()), float(special.ndtri(0.975)) ** 2 / len(values)
     middle, half = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5
     low, high = ((middle + sign * half) / (1 + pull) for sign in (-1, 1))
