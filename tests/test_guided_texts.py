@@ -146,7 +146,7 @@ def test_rows_become_prompts_and_references(base):
         "Another.",
     ]
 
-    reviews = "".join(f"Film {n}<br /><br />was  fine and long,{n % 2}\n" for n in range(99))
+    reviews = "".join(f"Film {n}<br /><br />was  fine and long,{n % 2}.00\n" for n in range(99))
     Path("data/b.csv").write_text("text,label\n" + reviews)
     task = RECIPE.presets["imdb"] | {"task.prompts": "data/b.csv", "task.opening_words": 3}
     cases = Cases(params_of(base | task).task).by_prompt

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
 from itertools import islice
 from typing import Any
 
@@ -103,8 +105,15 @@ def _split(text: str, words: int) -> tuple[str, list[str]]:
 
 
 def _has(row: Row, column: str, value: Any) -> bool:
-    wanted = as_text(value).casefold()
-    return any(text.casefold().removesuffix(".0") == wanted for text in texts_in(row, column))
+    return _meaning(as_text(value)) in map(_meaning, texts_in(row, column))
+
+
+def _meaning(text: str) -> Decimal | str:
+    """A spreadsheet may have saved 1 as 1.00, and true as TRUE."""
+    with suppress(InvalidOperation):
+        if (number := Decimal(text)).is_finite():
+            return number
+    return text.casefold()
 
 
 def _columns(task: Task) -> list[str]:
