@@ -1,25 +1,24 @@
 """What the `guided` recipe's algorithms learn, and at what price.
 
-A real task's data is TASK/train.jsonl under --data. The figures are on held-out prompts, for the
-learner that a further round would go on from. The guide is frozen, except in the arm `learning`,
-whose rollouts come on top of the episodes that all arms have.
+A real task's data is TASK/train.jsonl under --data. The figures are on held-out prompts, for each
+round's candidate, so that all arms have had equally many episodes. The guide is frozen, except in
+the arm `learning`, whose rollouts come on top of those.
 """
 
 import argparse
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import lock
 import numpy as np
 from arms import RESULTS, Run, as_a_user, complete, table
-from transformers import pipeline
+from lock import build as build_lock
+from matplotlib.figure import Figure
 
-from tandem.datasets.records import read_json, write_json
+from tandem.datasets.records import read_json
 from tandem.learning.statistics import mean_interval
 from tandem.recipes.guided.evaluation import Examiner
 from tandem.recipes.guided.presets import PRESETS
+from tandem.rounds import layout, state
 
 ALGORITHMS = ("ppo", "ppo++", "aggrevated", "lols", "d2lols")
 ARMS: dict[str, dict[str, Any]] = {
@@ -27,80 +26,109 @@ ARMS: dict[str, dict[str, Any]] = {
     "learning": {},
 }
 SECOND_CLASSIFIER = "facebook/bart-large-mnli"
+ROUNDS = {"lock": 1, "films": 3, "imdb": 2, "commongen": 2, "tldr": 1}
+Arms = dict[str, list[Run]]
 
 
 def overrides_of(task: str, data: Path) -> dict[str, Any]:
     if task == "lock":
-        return lock.build(RESULTS / "lock-models")
+        return build_lock(RESULTS / "lock-models")
     if task == "films":
         return {}
     return PRESETS[task] | {"task.prompts": str((data / task / "train.jsonl").resolve())}
 
 
-def measure(run: Run) -> dict[str, dict[str, float]]:
-    """Round 0's figures and the last round's. They are kept beside that round."""
-    last = run.folder(run.rounds)
-    if (file := last.with_name("measures.json")).exists():
-        return dict(read_json(file))
-    examiner, found = Examiner(run.job("benchmark")), {}
-    for name, folder in (("before", None), ("after", run.job("benchmark").parent.student)):
-        found[name] = examiner.figures(folder)
-        if run.name.startswith(("films", "imdb")):
-            texts = [written.text for written in examiner.written(folder, "fixed")[0]]
-            found[name]["second_classifier"] = positive(texts)
-    write_json(file, found)
-    return found
+def figure(run: Run, number: int, key: str) -> float:
+    if number:
+        return run.metric(number, "evaluate", key)
+    return 0.0 if key == "kl" else run.metric(1, "evaluate", f"baseline_{key}")
 
 
-def positive(texts: list[str]) -> float:
-    """The mean sentiment by a model that no training saw."""
-    classify = pipeline("zero-shot-classification", SECOND_CLASSIFIER, device="cpu")
-    found = classify(
-        [text.strip() or "." for text in texts],
-        ["positive", "negative"],
-        hypothesis_template="This review is {}.",
-        batch_size=16,
-    )
-    return float(np.mean([x["scores"][x["labels"].index("positive")] for x in found]))
-
-
-def shown(values: list[float], form: str = ".3f") -> str:
+def shown(values: list[float] | np.ndarray, form: str = ".3f") -> str:
     if len(values) == 1:
         return format(values[0], form)
     return "{} ({} to {})".format(*(format(x, form) for x in mean_interval(values)))
 
 
-def main(task: str, data: Path, arms: list[str], seeds: list[int], timed: bool) -> None:
-    shared, rounds = overrides_of(task, data), 1 if task in ("lock", "tldr") else 3
-    runs = {
-        (arm, seed): Run(f"{task}/{arm}", shared | ARMS[arm], seed, rounds, "guided")
-        for arm in arms
-        for seed in seeds
-    }
-    if timed:
-        print(f"The first run's rounds took {as_a_user(runs[arms[0], seeds[0]]):.1f} minutes.")
-    complete(runs.values(), workers=2)
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        found = dict(zip(runs, pool.map(measure, runs.values()), strict=True))
+def compare(title: str, arms: Arms) -> None:
+    """Each arm's gain is over the first arm, seed by seed."""
+    first, others = next(iter(arms.items()))
+    metrics = read_json(others[0].folder(1) / layout.REPORTS / "evaluate" / layout.METRICS)
+    keys = [key for key in metrics if key.startswith("reward_")]
+    keys += ["kl", "perplexity", "distinct_2", "words"]
+    rows = []
+    for number in range(others[0].rounds + 1):
+        for arm, runs in arms.items() if number else [("start", others)]:
+            ours, theirs = ([figure(x, number, "reward") for x in each] for each in (runs, others))
+            gain = shown(np.subtract(ours, theirs), "+.3f") if runs is not others else ""
+            promoted = sum(x.metric(number, "promote", "promoted") for x in runs) if number else 0
+            prices = (f"{np.mean([figure(x, number, key) for x in runs]):.2f}" for key in keys)
+            rewards = ", ".join(f"{reward:.3f}" for reward in ours)
+            rows.append([number, arm, rewards, gain, *prices, f"{promoted:.0f}" if number else ""])
+    table(title, ["Round", "Arm", "Reward by seed", f"Over `{first}`", *keys, "Promoted"], rows)
 
-    figures = {"round 0": [found[arms[0], seed]["before"] for seed in seeds]}
-    figures |= {arm: [found[arm, seed]["after"] for seed in seeds] for arm in arms}
-    prices, rows = [key for key in figures["round 0"][0] if key != "reward"], []
-    for arm, each in figures.items():
-        rewards, gains = [x["reward"] for x in each], "-"
-        if "ppo" in arms and arm not in ("round 0", "ppo"):
-            paired = zip(rewards, figures["ppo"], strict=True)
-            gains = shown([ours - theirs["reward"] for ours, theirs in paired], "+.3f")
-        means = (f"{np.mean([x[key] for x in each]):.2f}" for key in prices)
-        rows.append([arm, shown(rewards), gains, *means])
-    table(f"{task}, seeds {seeds}", ["", "reward", "over `ppo`", *prices], rows)
+
+def draw(title: str, arms: Arms, path: Path) -> None:
+    axes = (page := Figure(figsize=(7, 3.8), dpi=130, layout="constrained")).subplots()
+    for arm, runs in arms.items():
+        kl, reward = (
+            [np.mean([figure(x, n, key) for x in runs]) for n in range(runs[0].rounds + 1)]
+            for key in ("kl", "reward")
+        )
+        axes.plot(kl, reward, marker="o", label=arm)
+    axes.set_title(f"{title}: round 0 and each round's candidate", size=11)
+    axes.set(xlabel="KL from round 0 (nats for each token)", ylabel="held-out reward")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False)
+    page.savefig(path)
+    print(f"\nReward against KL: {path}")
+
+
+def second_opinion(run: Run) -> None:
+    """The mean sentiment of the held-out completions, by a model that no training saw."""
+    from transformers import pipeline
+
+    classify = pipeline("zero-shot-classification", SECOND_CLASSIFIER, device="cpu")
+    examiner, rows = Examiner(run.job("benchmark")), []
+    champion = state.champion_pair(run.folder(run.rounds) / layout.OUTCOME).student
+    for name, folder in (("start", None), ("champion", champion)):
+        texts, rewards = examiner.written(folder, "fixed")
+        found = classify(
+            [written.text.strip() or "." for written in texts],
+            ["positive", "negative"],
+            hypothesis_template="This review is {}.",
+            batch_size=16,
+        )
+        second = [x["scores"][x["labels"].index("positive")] for x in found]
+        rows.append([name, shown(rewards), shown(second)])
+    table(f"{run.name}, seed {run.seed}", ["", "Reward", SECOND_CLASSIFIER], rows)
+
+
+def main(
+    task: str, data: Path, arms: list[str], seeds: list[int], timed: bool, second: bool
+) -> None:
+    shared = overrides_of(task, data)
+    runs = {
+        arm: [Run(f"{task}/{arm}", shared | ARMS[arm], x, ROUNDS[task], "guided") for x in seeds]
+        for arm in arms
+    }
+    first, title = runs[arms[0]][0], f"{task}, seed {', '.join(map(str, seeds))}"
+    if timed:
+        print(f"The first run's rounds took {as_a_user(first):.1f} minutes.")
+    complete((run for each in runs.values() for run in each), workers=2)
+    compare(title, runs)
+    draw(title, runs, RESULTS / task / "reward-against-kl.png")
+    if second:
+        second_opinion(first)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["lock", "films", *PRESETS])
+    parser.add_argument("task", choices=ROUNDS)
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ALGORITHMS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--timed", action="store_true", help="do the first run with `tandem run`")
+    parser.add_argument("--second", action="store_true", help="and rate its sentiment again")
     main(**vars(parser.parse_args()))
