@@ -247,6 +247,39 @@ def prune(
 
 
 @app.command()
+def compare(
+    arms: Annotated[
+        str, typer.Option(metavar="A,B", help="The recipe's, or yours from arms.yaml.")
+    ],
+    directory: Directory = Path(),
+    seeds: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="For each arm.")] = 3,
+    rounds: Annotated[int, typer.Option(min=1, metavar="N", help="For each seed.")] = 3,
+    assignments: Assignments = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Runs at a time; by default, the cores over threads."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train arms from round 0 over several seeds, and compare their scores and costs."""
+    from tandem.comparing import command, showing
+    from tandem.params import parse_assignments
+    from tandem.rounds.layout import CURVES
+    from tandem.rounds.workspace import Workspace
+
+    workspace, overrides = Workspace(directory), parse_assignments(assignments or [])
+    names = [name.strip() for name in arms.split(",") if name.strip()]
+    summary = command.compare(workspace, names, seeds, rounds, overrides, workers)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        showing.print_summary(summary)
+    say(f"The curves are in {workspace.root / CURVES}")
+
+
+@app.command()
 def judge(
     source: Annotated[
         str, typer.Argument(metavar="FILE", help="Pairs of answers: a file, or a dataset's name.")

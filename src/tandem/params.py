@@ -117,7 +117,7 @@ class ParamsFile:
 
     def flat(self) -> dict[str, Any]:
         """Every value, by its dotted key."""
-        return dict(_flatten(self.data))
+        return dict(flatten(self.data))
 
     def update(self, values: Mapping[str, Any]) -> None:
         """Set dotted keys. A key that does not exist is left for `validate` to report."""
@@ -199,10 +199,10 @@ def _by_place(node: Any) -> dict[str, Any]:
     return node if isinstance(node, dict) else {}
 
 
-def _flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in section.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 

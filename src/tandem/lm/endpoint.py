@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, JsonValue
 
 from tandem.errors import BadInput, Failure
-from tandem.lm import replies
+from tandem.lm import calls, replies
 from tandem.lm.store import Store
 from tandem.params import Section
 
@@ -111,6 +111,7 @@ class Endpoint:
                     "The replies are stored, so the same command goes on from here."
                 )
             self._calls += 1
+        calls.add(1)
         try:
             reply = self._request(_MARKER.sub(r"\g<0> ", prompt), sampling, route)
         except NoReply:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from tandem.lm import calls
 from tandem.lm.model import LanguageModel
 
 BATCH_TOKENS = 16_384
@@ -50,6 +51,7 @@ def sample(lm: LanguageModel, requests: Sequence[Request], tokens: int) -> list[
 @torch.no_grad()
 def draw_tokens(lm: LanguageModel, draws: Sequence[Draw], top_p: float = 1.0) -> list[list[int]]:
     """Each whole completion, with its end-of-text token if it reached one."""
+    calls.add(len(draws))
     batches: list[list[int]] = []
     for i in sorted(range(len(draws)), key=lambda i: (len(draws[i].prompt), draws[i].prompt)):
         size = len(draws[i].prompt) + draws[i].tokens

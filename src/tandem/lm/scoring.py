@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from tandem.lm import calls
 from tandem.lm.model import LanguageModel
 
 BATCH_TOKENS = 1024
@@ -34,6 +35,7 @@ class _Row(NamedTuple):
 
 def log_probs(lm: LanguageModel, questions: Sequence[Question]) -> list[Tensor]:
     """For each question, [completions] of log-probabilities summed over tokens. Keeps gradients."""
+    calls.add(0 if torch.is_grad_enabled() else len(questions))
     if lm.packs is None:
         lm.packs = packing_is_exact(lm)
     rows = [row for question in questions for row in _rows(lm, question)]

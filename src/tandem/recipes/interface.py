@@ -138,6 +138,11 @@ class Recipe:
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     tiny: Mapping[str, Any] = field(default_factory=dict)  # what `--tiny` sets
     structural: tuple[str, ...] = ()  # keys that trained weights cannot outlive a change of
+    # For `tandem compare`: what each arm sets, the metrics that count a stage's steps of
+    # experience, and what those steps are.
+    arms: Callable[[Any], Mapping[str, Mapping[str, Any]]] = lambda params: {}
+    counted: tuple[str, ...] = ()
+    unit: str = "steps"
 
     @property
     def steps(self) -> Steps:

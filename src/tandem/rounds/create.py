@@ -35,7 +35,7 @@ _COPIED = ("dvc.yaml", "stages", "flows")
 _RULES = {
     ".gitignore": [
         *("/parent", "/round/", "/.tandem/", "/mlflow.db*", "/mlruns/", "/dvc_plots/"),
-        *("/champion.*", "/round-*.html", "__pycache__/", ".env", ".DS_Store"),
+        *("/champion.*", "/compare.png", "/round-*.html", "__pycache__/", ".env", ".DS_Store"),
     ],
     ".dvcignore": ["/.tandem", "/mlruns", "__pycache__", ".env", ".DS_Store"],
     ".gitattributes": ["* -text"],  # changed line endings would change DVC's hashes

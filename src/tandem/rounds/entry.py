@@ -20,7 +20,7 @@ ERROR_FILE = "TANDEM_ERROR_FILE"
 
 def run_stage(name: str) -> None:
     """Run one stage of dvc.yaml in the current folder. Bad input ends the process with status 2."""
-    with exit_on_error(), _tell_the_round():
+    with exit_on_error(), tell_the_round():
         known = (FINGERPRINT_STAGE, *STAGES)
         if name not in known:
             raise BadInput(f"There is no stage '{name}'. {suggest(name, known)}")
@@ -41,7 +41,7 @@ def run_stage(name: str) -> None:
 
 
 @contextmanager
-def _tell_the_round() -> Iterator[None]:
+def tell_the_round() -> Iterator[None]:
     """DVC passes on neither a stage's exit status nor its message, so they go through a file."""
     try:
         yield

@@ -28,11 +28,13 @@ EPISODES = "episodes.json"
 TIMING = REPORTS / "timing.json"
 PRIVATE = Path(".tandem")  # this machine's locks, caches and unfinished work
 CACHE = PRIVATE / "cache"
+COMPARISONS = PRIVATE / "compare"  # a folder for each arm and seed
 UNFINISHED = PRIVATE / "unfinished.json"  # the `round` in the making, and the `seconds` spent on it
 FAILURE = PRIVATE / "failure.json"  # a failed night's `round`, `message` and `time`, for MLflow
 
 DVC_CONFIG = Path(".dvc/config")
 FLOW = Path("flows/rounds.py")
+ARMS, CURVES = Path("arms.yaml"), Path("compare.png")  # what `tandem compare` reads and draws
 
 USERS = (Path("task"), Path("data"))  # the user's code and data
 REQUIRED = (PARAMS, Path("dvc.yaml"), Path("stages"), FLOW.parent, *USERS)

@@ -31,7 +31,7 @@ def find_run(store: Store, archive: Archive) -> Run | None:
 
 def start_run(store: Store, story: Story) -> str:
     started = int(1000 * (story.archive.ended - story.record.seconds))
-    return _create(store, story.archive.tag, started, {COMMIT: story.archive.commit})
+    return create_run(store, story.archive.tag, started, {COMMIT: story.archive.commit})
 
 
 def log_figures(store: Store, run: str, story: Story) -> None:
@@ -43,10 +43,7 @@ def log_figures(store: Store, run: str, story: Story) -> None:
         metrics += [Metric(prefix + key, x, ended, 0) for key, x in archive.metrics(stage).items()]
         if stage != "promote":
             metrics += _points(f"{stage}/curve/", archive.curve(stage), ended)
-    params = [
-        Param(key, without_secrets(x if isinstance(x, str) else json.dumps(x, default=str)))
-        for key, x in archive.params.flat().items()
-    ]
+    params = as_params(archive.params.flat())
     outputs = {path: out["md5"] for path, out in archive.outputs.items() if ROUND in path.parents}
     tags = {
         COMMIT: archive.commit,
@@ -79,7 +76,7 @@ def log_figures(store: Store, run: str, story: Story) -> None:
 
 def champion_run(store: Store) -> Run:
     if not (found := store.named(CHAMPION_RUN)):
-        return store.client.get_run(_create(store, CHAMPION_RUN, int(1000 * time.time()), {}))
+        return store.client.get_run(create_run(store, CHAMPION_RUN, int(1000 * time.time()), {}))
     return found[0]
 
 
@@ -94,7 +91,9 @@ def log_failure(store: Store, number: int, message: str, when: float) -> None:
     """The run stays failed until a later try finishes the round, and then keeps the tag."""
     failed = [run for run in store.named(tag_name(number)) if COMMIT not in run.data.tags]
     run = (
-        failed[0].info.run_id if failed else _create(store, tag_name(number), int(1000 * when), {})
+        failed[0].info.run_id
+        if failed
+        else create_run(store, tag_name(number), int(1000 * when), {})
     )
     note = f"{time.strftime('%F %R %Z', time.localtime(when))}: {message}"[:4000]
     tags = [RunTag("last_failure", note), RunTag(DESCRIPTION, f"**Failed** at {escape(note)}")]
@@ -102,7 +101,14 @@ def log_failure(store: Store, number: int, message: str, when: float) -> None:
     store.client.set_terminated(run, "FAILED", int(1000 * when))
 
 
-def _create(store: Store, name: str, started: int, tags: dict[str, str]) -> str:
+def as_params(values: Mapping[str, object]) -> list[Param]:
+    return [
+        Param(key, without_secrets(x if isinstance(x, str) else json.dumps(x, default=str)))
+        for key, x in values.items()
+    ]
+
+
+def create_run(store: Store, name: str, started: int, tags: dict[str, str]) -> str:
     tags = {"mlflow.source.name": "tandem", **tags}
     return str(store.client.create_run(store.experiment, started, tags, name).info.run_id)
 

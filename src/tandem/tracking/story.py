@@ -76,7 +76,7 @@ class Story:
         if self.advice:
             rows = [row.values() for row in self.advice[:_SHOWN_ADVICE]]
             header = [key.replace("_", " ") for key in self.advice[0]]
-            parts += ["**What did the teacher say before and after?**", _table(header, rows)]
+            parts += ["**What did the teacher say before and after?**", table(header, rows)]
         return "\n\n".join([*parts, "The full report is under Artifacts, as report.html."])
 
     def _helped(self) -> str:
@@ -118,7 +118,7 @@ def overview(history: History, chart: str) -> str:
         (record.round, with_interval(record.score, record.low, record.high), record.reason)
         for record in reversed(history.rounds[-_SHOWN_ROUNDS:])
     ]
-    return f"{text}\n\n{_table(['Round', 'Champion after it', 'Gate'], rows)}"
+    return f"{text}\n\n{table(['Round', 'Champion after it', 'Gate'], rows)}"
 
 
 def with_interval(score: float | None, low: float | None, high: float | None) -> str:
@@ -132,7 +132,7 @@ def escape(value: object) -> str:
     return re.sub(special, lambda found: f"&#{ord(found[0])};", text)
 
 
-def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     cells = [[escape(str(cell)[:300]) for cell in row] for row in (header, *rows)]
     cells.insert(1, ["---"] * len(header))
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -4,12 +4,15 @@ After arXiv 2306.11816. `algorithms.py` is its table, `learning.py` its loop, `s
 """
 
 from pathlib import Path
+from typing import Any, get_args
 
 from tandem.recipes.guided.checks import check
-from tandem.recipes.guided.params import GuidedParams
+from tandem.recipes.guided.params import Algorithm, GuidedParams
 from tandem.recipes.guided.presets import PRESETS
 from tandem.recipes.interface import Recipe
 from tandem.recipes.params import local_keys
+
+_FROZEN: dict[str, Any] = {"rollouts.prompts": 0}
 
 RECIPE = Recipe(
     schema=GuidedParams,
@@ -35,4 +38,11 @@ RECIPE = Recipe(
         "evaluate.gate_prompts": 16,
     },
     structural=("teacher.model", "student.model", "teacher.lora_rank", "student.lora_rank"),
+    arms=lambda params: {
+        "mutual": {"feedback.rl": True},
+        "frozen": _FROZEN,
+        **{name: _FROZEN | {"train_student.algorithm": name} for name in get_args(Algorithm)},
+    },
+    counted=("completions", "episodes"),
+    unit="episodes",
 )

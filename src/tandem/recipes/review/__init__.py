@@ -32,4 +32,11 @@ RECIPE = Recipe(
         "evaluate.gate_prompts": 8,
     },
     structural=("teacher.model", "student.model", "teacher.lora_rank", "student.lora_rank"),
+    arms=lambda params: {
+        "mutual": {"feedback.rl": True},
+        "frozen": {"feedback.rl": False},
+        "untaught": {"feedback.rl": True, "train_student.epochs": 0},
+    },
+    counted=("drafts",),
+    unit="drafts",
 )

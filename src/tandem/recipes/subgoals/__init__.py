@@ -4,6 +4,7 @@ After arXiv 2401.06603. `steps.py` holds the algorithm, in the order of a round.
 """
 
 from tandem.recipes.interface import Recipe
+from tandem.recipes.subgoals.arms import arms
 from tandem.recipes.subgoals.params import SubgoalsParams, check
 from tandem.template import template_folder
 
@@ -29,4 +30,7 @@ RECIPE = Recipe(
         "evaluate.gate_episodes": 64,
     },
     structural=("teacher.model", "student.hidden", "train_teacher.lora_rank"),
+    arms=arms,
+    counted=("env_steps",),
+    unit="environment steps",
 )

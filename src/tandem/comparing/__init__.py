@@ -1,0 +1,1 @@
+"""`tandem compare`: arms over seeds, through the real stages, beside a workspace's own rounds."""

@@ -1,0 +1,22 @@
+"""The loop, and the loop without each of its parts. All arms take equally many steps."""
+
+from typing import Any
+
+from tandem.recipes.subgoals.params import SubgoalsParams
+
+
+def arms(params: SubgoalsParams) -> dict[str, dict[str, Any]]:
+    mutual = {"teacher.kind": "model", "feedback.rl": True}
+    # With no language model there is no use for rollouts, so the student gets those steps too.
+    steps = params.rollouts.steps + params.train_student.steps
+    alone = {"rollouts.steps": 0, "train_student.steps": steps}
+    return {
+        "mutual": mutual,
+        "frozen": mutual | {"feedback.rl": False},
+        "unrated": mutual | {"feedback.llm": False},
+        "prompt": mutual | {"teacher.realtime_feedback": True, "train_teacher.steps": 0},
+        "random": alone | {"teacher.kind": "random"},
+        # Its only reward comes at an episode's end, so it gets a longer horizon.
+        "ppo": alone
+        | {"teacher.kind": "none", "train_student.gamma": max(params.train_student.gamma, 0.99)},
+    }
