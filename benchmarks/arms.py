@@ -1,20 +1,24 @@
-"""Runs arms over seeds through the real stages, mostly without DVC, and keeps each round."""
+"""Runs arms over seeds as `tandem compare` does, and keeps each round for further measurements.
 
-import multiprocessing
+Results are kept until the parameters, the library or a package change.
+"""
+
+import os
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tandem import Workspace, create_workspace
-from tandem.datasets.records import read_json
+from tandem.comparing import workers as processes
+from tandem.comparing.trial import Trial, users_files
 from tandem.learning.statistics import mean_interval
 from tandem.params import Params, ParamsFile
 from tandem.recipes import find_recipe, resolve
@@ -22,38 +26,47 @@ from tandem.recipes.interface import Job, Recipe
 from tandem.rounds import layout, state
 from tandem.rounds.archive import Archive
 from tandem.rounds.entry import use_threads
-from tandem.rounds.stages import Round
 
 RESULTS = Path("runs/benchmarks")
 
 
+def arms_of(name: str) -> Mapping[str, Mapping[str, Any]]:
+    """What each arm of a recipe changes in its defaults."""
+    recipe, params = resolve(ParamsFile.read(find_recipe(name, Path()).defaults), Path())
+    return recipe.arms(params)
+
+
 @dataclass(frozen=True)
 class Run:
-    """The default parameters but for `overrides`, on one thread."""
+    """The default parameters but for `overrides`, on one thread unless it is `timed`."""
 
     name: str
     overrides: Mapping[str, Any]
     seed: int
     rounds: int = 4
     recipe: str = "subgoals"
+    timed: bool = False  # whether `as_a_user` does it
+
+    @cached_property
+    def trial(self) -> Trial:
+        file = ParamsFile.read(find_recipe(self.recipe, Path()).defaults)
+        file.update({**self.overrides, "seed": self.seed} | ({} if self.timed else {"threads": 1}))
+        return Trial.plan(RESULTS / "trials", file, {}, users_files())
 
     def folder(self, number: int) -> Path:
-        return RESULTS / self.name / f"seed-{self.seed}" / f"round-{number}"
+        return self.trial.round(number)
 
     def setup(self) -> tuple[Recipe, Params]:
-        file = ParamsFile.read(find_recipe(self.recipe, Path()).defaults)
-        file.update({**self.overrides, "seed": self.seed, "threads": 1})
-        use_threads(1)
-        return resolve(file, Path())
+        use_threads(self.trial.params.get("threads"))
+        return resolve(self.trial.params, Path())
 
     def job(self, stage: str) -> Job[Any]:
         """For measurements after the last round."""
         parent = state.training_pair(self.folder(self.rounds) / layout.OUTCOME)
-        return Job(self.setup()[1], self.rounds + 1, stage, parent, RESULTS / "cache")
+        return Job(self.setup()[1], self.rounds + 1, stage, parent, self.trial.folder / "cache")
 
     def metric(self, number: int, stage: str, key: str) -> float:
-        path = self.folder(number) / layout.REPORTS / stage / layout.METRICS
-        return float(read_json(path).get(key, np.nan))
+        return self.trial.metric(number, stage, key)
 
     def scores(self) -> list[float]:
         """The champion's, from round 0."""
@@ -62,42 +75,29 @@ class Run:
         return [baseline, *(self.metric(n, "promote", "score") for n in rounds)]
 
     def steps(self) -> list[int]:
-        """Environment steps so far, from round 0, of every stage but `evaluate`."""
-        stages = [stage for stage in layout.STAGES if stage != "evaluate"]
-        taken = [
-            np.nansum([self.metric(n, stage, "env_steps") for stage in stages])
-            for n in range(1, self.rounds + 1)
-        ]
+        """The steps to learn from so far, from round 0."""
+        recipe = find_recipe(self.recipe, Path())
+        taken = [self.trial.cost(n, recipe)["steps"] for n in range(1, self.rounds + 1)]
         return [0, *map(int, np.cumsum(taken))]
 
 
-def complete(runs: Iterable[Run], workers: int) -> None:
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_complete, runs))
-
-
-def _complete(run: Run) -> None:
-    recipe, params = run.setup()
-    for number in range(1, run.rounds + 1):
-        if run.folder(number).exists():
-            continue
-        draft = run.folder(number).with_suffix(".draft")
-        shutil.rmtree(draft, ignore_errors=True)
-        if number == 1:
-            state.State().save(draft / layout.PARENT)
-        else:
-            shutil.copytree(run.folder(number - 1) / layout.OUTCOME, draft / layout.PARENT)
-        round_ = Round(draft, recipe, params, RESULTS / "cache")
-        for stage in layout.STAGES:
-            round_.run(stage)
-        draft.rename(run.folder(number))
+def complete(runs: Sequence[Run], workers: int) -> None:
+    """They have one number of rounds, and may name a module of this folder as their reward."""
+    paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    trials = {f"{run.name}, seed {run.seed}": run.trial for run in runs}
+    processes.complete(trials, runs[0].rounds, workers, users_files())
 
 
 def as_a_user(run: Run) -> float:
-    """Do a run with `tandem run` and the default threads. Returns the minutes of its rounds."""
-    root = run.folder(0).with_name("workspace")
-    overrides = {**run.overrides, "seed": run.seed}
-    workspace = Workspace(root) if root.exists() else create_workspace(root, run.recipe, overrides)
+    """Do a run with `tandem run`. Returns the minutes of its rounds."""
+    root, overrides = run.trial.folder / "workspace", {**run.overrides, "seed": run.seed}
+    if (source := Path(overrides.get("task.prompts", ""))).is_file():
+        (root / "data").mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, root / "data" / source.name)
+        overrides["task.prompts"] = f"data/{source.name}"
+    exists = (root / layout.MARKER).exists()
+    workspace = Workspace(root) if exists else create_workspace(root, run.recipe, overrides)
     if left := run.rounds - workspace.last_round():
         started = time.monotonic()
         subprocess.run(
@@ -110,6 +110,7 @@ def as_a_user(run: Run) -> float:
             (folder / layout.ROUND).mkdir(parents=True)
             archive.restore((layout.REPORTS,), folder)
             archive.fetch(layout.OUTCOME, folder / layout.OUTCOME)
+    shutil.copytree(root / layout.CACHE, run.trial.folder / "cache", dirs_exist_ok=True)
     return sum(record.seconds for record in workspace.history().rounds) / 60
 
 

@@ -2,15 +2,16 @@
 
 A real task's data is TASK/train.jsonl under --data. The figures are on held-out prompts, for each
 round's candidate, so that all arms have had equally many episodes. The guide is frozen, except in
-the arm `learning`, whose rollouts come on top of those.
+the arm `mutual`, whose rollouts come on top of those.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from arms import RESULTS, Run, as_a_user, complete, table
+from arms import RESULTS, Run, arms_of, as_a_user, complete, table
 from lock import build as build_lock
 from matplotlib.figure import Figure
 
@@ -21,10 +22,7 @@ from tandem.recipes.guided.presets import PRESETS
 from tandem.rounds import layout, state
 
 ALGORITHMS = ("ppo", "ppo++", "aggrevated", "lols", "d2lols")
-ARMS: dict[str, dict[str, Any]] = {
-    **{name: {"train_student.algorithm": name, "rollouts.prompts": 0} for name in ALGORITHMS},
-    "learning": {},
-}
+ARMS = arms_of("guided")
 SECOND_CLASSIFIER = "facebook/bart-large-mnli"
 ROUNDS = {"lock": 1, "films": 3, "imdb": 2, "commongen": 2, "tldr": 1}
 Arms = dict[str, list[Run]]
@@ -106,19 +104,28 @@ def second_opinion(run: Run) -> None:
 
 
 def main(
-    task: str, data: Path, arms: list[str], seeds: list[int], timed: bool, second: bool
+    task: str,
+    data: Path,
+    arms: list[str],
+    seeds: list[int],
+    workers: int,
+    timed: bool,
+    second: bool,
 ) -> None:
     shared = overrides_of(task, data)
     runs = {
-        arm: [Run(f"{task}/{arm}", shared | ARMS[arm], x, ROUNDS[task], "guided") for x in seeds]
+        arm: [
+            Run(f"{task}/{arm}", {**shared, **ARMS[arm]}, x, ROUNDS[task], "guided") for x in seeds
+        ]
         for arm in arms
     }
-    first, title = runs[arms[0]][0], f"{task}, seed {', '.join(map(str, seeds))}"
+    first = runs[arms[0]][0] = replace(runs[arms[0]][0], timed=timed)
+    title = f"{task}, seed {', '.join(map(str, seeds))}"
     if timed:
         print(f"The first run's rounds took {as_a_user(first):.1f} minutes.")
-    complete((run for each in runs.values() for run in each), workers=2)
+    complete([run for seed in zip(*runs.values(), strict=True) for run in seed], workers)
     compare(title, runs)
-    draw(title, runs, RESULTS / task / "reward-against-kl.png")
+    draw(title, runs, RESULTS / f"{task}-reward-against-kl.png")
     if second:
         second_opinion(first)
 
@@ -129,6 +136,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ALGORITHMS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--timed", action="store_true", help="do the first run with `tandem run`")
     parser.add_argument("--second", action="store_true", help="and rate its sentiment again")
     main(**vars(parser.parse_args()))

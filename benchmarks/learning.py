@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from arms import Run, complete, summary, table
+from arms import Run, arms_of, complete, summary, table
 from matplotlib.figure import Figure
 
 from tandem.learning.statistics import p_better
@@ -17,20 +17,9 @@ from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE
 from tandem.rounds import layout, state
 
-FROZEN = {"feedback.rl": False}
-# An arm with no language model has no use for rollouts, so its student gets those steps too.
-_DEFAULTS: Any = Run("", {}, 0).setup()[1]
-_ALL_STEPS = {
-    "rollouts.steps": 0,
-    "train_student.steps": _DEFAULTS.rollouts.steps + _DEFAULTS.train_student.steps,
-}
-ARMS: dict[str, dict[str, Any]] = {
-    "mutual": {},
-    "frozen": FROZEN,
-    "random": {"teacher.kind": "random", **_ALL_STEPS},
-    # Its only reward comes at an episode's end, so it gets a longer horizon.
-    "ppo": {"teacher.kind": "none", "train_student.gamma": 0.99, **_ALL_STEPS},
-}
+_ALL = arms_of("subgoals")
+ARMS = {name: dict(_ALL[name]) for name in ("mutual", "frozen", "random", "ppo")}
+FROZEN = ARMS["frozen"]
 Arms = dict[str, list[Run]]
 
 
@@ -59,7 +48,7 @@ def redball(first: int, workers: int) -> None:
 
 
 def realtime(first: int, workers: int) -> None:
-    changed = {"prompt only": {"teacher.realtime_feedback": True, "train_teacher.steps": 0}}
+    changed = {"prompt": _ALL["prompt"]}
     arms = _run("realtime", changed, range(first, first + 3), workers, rounds=2)
     _report("UnlockPickup, real-time feedback", arms)
 

@@ -104,7 +104,7 @@ def win_rate(pairs: Any) -> str:
 
 
 def main(seeds: list[int], workers: int) -> None:
-    runs = [Run("review", {}, seed, rounds=3, recipe="review") for seed in seeds]
+    runs = [Run("review", {}, seed, 3, "review", timed=seed == seeds[0]) for seed in seeds]
     print(f"The rounds of seed {seeds[0]} took {as_a_user(runs[0]):.1f} minutes.", flush=True)
     complete(runs, workers)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
