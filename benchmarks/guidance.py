@@ -7,6 +7,7 @@ the arm `mutual`, whose rollouts come on top of those.
 
 import argparse
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -68,17 +69,17 @@ def compare(title: str, arms: Arms) -> None:
 
 def draw(title: str, arms: Arms, path: Path) -> None:
     axes = (page := Figure(figsize=(7, 3.8), dpi=130, layout="constrained")).subplots()
-    for arm, runs in arms.items():
+    for (arm, runs), style in zip(arms.items(), cycle(["o-", "s-", "^--", "x:", "D-."])):
         kl, reward = (
             [np.mean([figure(x, n, key) for x in runs]) for n in range(runs[0].rounds + 1)]
             for key in ("kl", "reward")
         )
-        axes.plot(kl, reward, marker="o", label=arm)
+        axes.plot(kl, reward, style, fillstyle="none", markersize=8, label=arm)
     axes.set_title(f"{title}: round 0 and each round's candidate", size=11)
     axes.set(xlabel="KL from round 0 (nats for each token)", ylabel="held-out reward")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower right")
     page.savefig(path)
     print(f"\nReward against KL: {path}")
 
