@@ -4,7 +4,7 @@ seed: 0                     # decides all randomness
 threads: 2                  # results are byte-identical only for the same number
 
 task:
-  level: UnlockPickup       # any BabyAI level
+  level: UnlockPickup       # any BabyAI level, or your own Task in task/ as module:Class
   subgoal_steps: 16         # the student's time for one instruction
   strict: false             # an instruction fails once the student handles anything else
 
@@ -16,6 +16,7 @@ teacher:
 
 student:
   hidden: 128               # units in each of its two layers
+  memory: 0                 # units of a GRU, for a task where one observation is not enough
 
 rollouts:
   steps: 16384              # environment steps, rounded down to a multiple of 32
@@ -29,7 +30,7 @@ feedback:
 preferences:
   min_tries: 5              # an instruction tried less often in a situation makes no pair
   min_gap: 2.0              # nor does a gap of fewer standard errors
-  prompts_per_situation: 6  # situations that differ only in their colours count as one
+  prompts_per_situation: 6  # situations that differ only in interchangeable words are one
   endorse_share: 0.25       # at most this share of the stretches is endorsed
   endorse_by: teacher       # teacher, or random: as many stretches, picked blindly
 
@@ -45,6 +46,7 @@ train_teacher:
 train_student:
   steps: 65536              # environment steps, rounded down to a multiple of envs
   explore: 0.3              # share of instructions drawn at random
+  reward_weight: 1.0        # on the task's reward; 0 leaves it to the teacher
   subgoal_bonus: 1.0        # reward for meeting a subgoal, on top of the task's
   imitation_weight: 0.05    # on the endorsed stretches; falls to 0 over the round
   envs: 64

@@ -14,8 +14,8 @@ from arms import Run, complete, table
 from scipy.stats import mannwhitneyu
 
 from tandem.learning.statistics import estimate
-from tandem.recipes.subgoals.lesson import School
 from tandem.recipes.subgoals.prompts import rating_prompt
+from tandem.recipes.subgoals.school import School
 
 MODELS = ["google/flan-t5-small", "google/flan-t5-base", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 EPISODES = 200
@@ -25,6 +25,7 @@ def main(models: list[str]) -> None:
     run = Run("teachers/student", {"teacher.kind": "random"}, seed=0, rounds=2)
     complete([run], workers=1)
     job = run.job("teachers")
+    words = School(job).setting.rules.interchangeable
     sample = School(job).lesson(job.parent, "training", job.seed(), 64, record=True)
     while len(sample.active):
         sample.step()
@@ -36,7 +37,7 @@ def main(models: list[str]) -> None:
             params = replace(run, overrides={"teacher.model": model}).setup()[1]
             school = School(replace(job, params=params, cache=Path(cache)))
             teacher = school.teacher(job.parent.teacher)
-            prompts = [rating_prompt(s.instruction, s.view_array()) for s in sample.stretches]
+            prompts = [rating_prompt(s.instruction, s.narration, words) for s in sample.stretches]
             ratings = np.array([teacher.rate(prompt) for prompt in prompts])
             auc = mannwhitneyu(ratings[met], ratings[~met]).statistic / met.sum() / (~met).sum()
 

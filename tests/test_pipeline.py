@@ -38,12 +38,13 @@ seen, memories, won, playing = envs.reset()[0], [""] * count, 0, np.ones(count, 
 while playing.any():
     actions, mission = np.zeros(count, np.int32), "go to the red ball"
     for i in np.flatnonzero(playing):
-        row = {"mission": mission, "view": seen["image"][i].tolist(), "memory": memories[i]}
-        answer = model.predict([row])[0]
+        observation = {"mission": mission, "image": seen["image"][i]}
+        answer = model.predict([{"observation": observation, "memory": memories[i]}])[0]
         actions[i], memories[i] = answer["action"], answer["memory"]
     seen, reward, ended, cut, _ = envs.step(actions)
     won += (playing & (reward > 0)).sum()
     playing &= ~(ended | cut)
+assert model.predict(model.input_example)[0]["instruction"]
 print(won / count)
 """
 
@@ -181,8 +182,8 @@ def test_an_export_loads_with_peft_and_safetensors_alone(copy, tmp_path):
     assert load_file(out / student)
     teacher = AutoPeftModelForSeq2SeqLM.from_pretrained(out / "teacher")
     assert any("lora_B" in name for name in teacher.state_dict())
-    with pytest.raises(BadInput, match="7 by 7 by 3"):
-        Champion(out).predict([{"mission": "go to the red ball", "view": [[1]]}])
+    with pytest.raises(BadInput, match=r"\['image'\] must fit .*7, 7, 3"):
+        Champion(out).predict([{"observation": {"mission": "go", "image": [[1]]}}])
 
 
 def test_mlflows_ui_answers_a_reviewer(root, tmp_path):

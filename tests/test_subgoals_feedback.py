@@ -1,9 +1,12 @@
 """From stretches to advantages, pairs and endorsements."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import tiny_params
 
+from tandem.recipes.subgoals.babyai.grid import COLOURS
 from tandem.recipes.subgoals.records import RatedStretch, Stretch
 from tandem.recipes.subgoals.selection import endorse, make_pairs
 from tandem.recipes.subgoals.values import estimate
@@ -12,16 +15,16 @@ SETTINGS = tiny_params().preferences
 
 
 def stretch(episode, situation, instruction, steps=1, reward=None, to="end", met=False):
-    ended = reward is not None
+    rewards = [0.0] * (steps - 1) + [reward or 0.0]
     return Stretch(
-        *(episode, situation, situation, instruction, False, met, reward or 0.0, ended, to),
-        *(0, [0] * steps, b""),
+        *(episode, situation, situation, instruction, False, met, rewards, reward is not None, to),
+        *("", [0] * steps, b""),
     )
 
 
 def pairs_of(stretches):
-    advantages = estimate(stretches, 0.9, seed=0)[1]
-    return make_pairs(advantages, sorted({s.prompt for s in stretches}), SETTINGS, seed=0)
+    advantages = estimate(stretches, 0.9, COLOURS, seed=0)[1]
+    return make_pairs(advantages, sorted({s.prompt for s in stretches}), COLOURS, SETTINGS, seed=0)
 
 
 def test_values_and_advantages_on_paper():
@@ -30,12 +33,17 @@ def test_values_and_advantages_on_paper():
         stretch(0, "a", "advance", steps=2, to="b"),
         stretch(0, "b", "finish", steps=2, reward=1.0),
     ]
-    values, advantages = estimate(stretches, 0.5, seed=0)
+    values, advantages = estimate(stretches, 0.5, (), seed=0)
     # V(b) = 0.5 and V(a) = (0.5 V(a) + 0.25 V(b)) / 2
     assert values.situations == pytest.approx({"a": 1 / 12, "b": 0.5, "end": 0}, abs=1e-6)
     expected = pytest.approx([-1 / 24, 1 / 24, 0], abs=1e-6)
     assert [row.advantage for row in advantages] == expected
     assert [values.advantage(s) for s in stretches] == expected
+
+
+def test_rewards_in_the_middle_of_a_stretch_count():
+    costly = replace(stretch(0, "a", "go", steps=3, reward=0), rewards=[-1.0, -2.0, 8.0])
+    assert estimate([costly], 0.5, (), seed=0)[0].worth("a") == pytest.approx(-1 - 1 + 2)
 
 
 def test_the_task_reward_decides_and_meeting_an_easy_subgoal_earns_nothing():

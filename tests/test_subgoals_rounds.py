@@ -11,8 +11,8 @@ from tandem.datasets.records import Preference, read_json, read_records
 from tandem.learning.optimizer import resume_adam
 from tandem.params import ParamsFile
 from tandem.recipes.subgoals import RECIPE
-from tandem.recipes.subgoals.lesson import School
 from tandem.recipes.subgoals.records import Stretch
+from tandem.recipes.subgoals.school import School
 from tandem.recipes.subgoals.training import train_ppo
 from tandem.recipes.subgoals.world import World
 from tandem.rounds.stages import Round
@@ -118,12 +118,12 @@ def test_the_student_imitates_the_endorsed_stretches(tmp_path, weight, imitates)
     for _ in range(100):
         inputs = lesson.step().inputs
     useless = 6
-    shown = [Stretch(**vars(s) | {"actions": [useless] * len(s.actions)}) for s in lesson.stretches]
+    shown = [Stretch(**vars(s) | {"actions": [useless] * len(s.rewards)}) for s in lesson.stretches]
     student = school.student(job.parent.student)
     optimizer = resume_adam(student, 0.001, tmp_path)
     train_ppo(student, optimizer, lesson, shown, job.params.train_student, seed=0)
     with torch.no_grad():
-        assert (student(inputs)[0][:, useless].exp().mean().item() > 0.5) == imitates
+        assert (student(inputs).policy[:, useless].exp().mean().item() > 0.5) == imitates
 
 
 def test_the_real_teacher_learns_from_the_student_and_endorses_what_was_done_well(tmp_path):

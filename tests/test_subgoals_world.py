@@ -1,20 +1,35 @@
 """The grammar, the words that the teacher reads, and lessons on real BabyAI episodes."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from helpers import make_job
 
 from tandem.recipes.subgoals import prompts
+from tandem.recipes.subgoals.babyai import BabyAI, levels
+from tandem.recipes.subgoals.babyai.features import features
+from tandem.recipes.subgoals.babyai.grammar import is_met, options
+from tandem.recipes.subgoals.babyai.grid import COLOURS, FRONT, HANDS, NOTHING, in_view, name, track
+from tandem.recipes.subgoals.babyai.words import last_deed
 from tandem.recipes.subgoals.episodes import episode_seeds
-from tandem.recipes.subgoals.grammar import Verb, is_met, options
-from tandem.recipes.subgoals.lesson import School
-from tandem.recipes.subgoals.student import encode, features
+from tandem.recipes.subgoals.rules import Rules
+from tandem.recipes.subgoals.school import School
 from tandem.recipes.subgoals.values import Values
-from tandem.recipes.subgoals.world import FRONT, HANDS, NOTHING, Situation, World, levels, things
+from tandem.recipes.subgoals.world import Setting, World
 
 RED_KEY, BLUE_BOX, LOCKED, OPEN = (5, 0, 0), (7, 2, 0), (4, 0, 2), (4, 0, 0)
-KEY, BOX, DOOR = (int(things(np.array(cell))) for cell in (RED_KEY, BLUE_BOX, LOCKED))
+KEY, BOX, DOOR = (next(iter(in_view(bytes(cell)))) for cell in (RED_KEY, BLUE_BOX, LOCKED))
+
+
+def world_of(seeds):
+    return World(Setting(Rules("UnlockPickup", Path())), seeds)
+
+
+def state_of(cells, mission=""):
+    return track(None, None, {"image": cells, "mission": mission})
 
 
 def view(hands=None, front=None, beside=None, far=None):
@@ -32,39 +47,36 @@ def play(folder, steps, overrides=None, envs=16, **mode):
 
 
 def test_options_are_the_whole_grammar_less_the_impossible_whatever_the_mission():
-    def texts(*situation):
-        return {option.text for option in options(Situation(*situation))}
-
-    seen = ((DOOR, 2), (KEY, 0), (BOX, 0))
-    assert texts("go to the red door", NOTHING, seen) == texts("pick up a box", NOTHING, seen)
-    assert texts("", NOTHING, seen) == {
+    task, cells = BabyAI("UnlockPickup"), view(None, LOCKED, RED_KEY, BLUE_BOX)
+    offered = task.subgoals(state_of(cells, "go to the red door"))
+    assert offered == task.subgoals(state_of(cells, "pick up a box"))
+    assert set(offered) == {
         *("explore", "go to the red door", "go to the red key", "go to the blue box"),
         *("open the red door", "pick up the red key", "pick up the blue box"),
     }
-    assert texts("", KEY, ((DOOR, 0), (BOX, 0))) == {
+    assert set(options(KEY, ((DOOR, 0), (BOX, 0)))) == {
         *("explore", "go to the red door", "go to the blue box", "drop the red key"),
         *("put the red key next to the red door", "put the red key next to the blue box"),
     }
-    assert texts("pick up the blue box", NOTHING, ()) == {"explore"}
+    assert options(NOTHING, ()) == ("explore",)
 
 
 @pytest.mark.parametrize(
     ("subgoal", "yes", "no"),
     [
-        ((Verb.GO_TO, KEY, NOTHING), view(front=RED_KEY), view(beside=RED_KEY, front=BLUE_BOX)),
-        ((Verb.PICK_UP, KEY, NOTHING), view(hands=RED_KEY), view(BLUE_BOX, RED_KEY)),
-        ((Verb.OPEN, DOOR, NOTHING), view(front=OPEN), view(front=LOCKED)),
-        ((Verb.DROP, KEY, NOTHING), view(front=RED_KEY), view(hands=RED_KEY)),
+        ("go to the red key", view(front=RED_KEY), view(beside=RED_KEY, front=BLUE_BOX)),
+        ("pick up the red key", view(hands=RED_KEY), view(BLUE_BOX, RED_KEY)),
+        ("open the red door", view(front=OPEN), view(front=LOCKED)),
+        ("drop the red key", view(front=RED_KEY), view(hands=RED_KEY)),
         (
-            (Verb.PUT_NEXT, KEY, BOX),
+            "put the red key next to the blue box",
             view(None, RED_KEY, BLUE_BOX),
             view(None, RED_KEY, far=BLUE_BOX),
         ),
     ],
 )
 def test_when_a_subgoal_is_met(subgoal, yes, no):
-    met = is_met(np.array([subgoal] * 2), np.stack([yes, no]), np.ones(2, bool))
-    assert met.tolist() == [True, False]
+    assert is_met(subgoal, state_of(yes)) and not is_met(subgoal, state_of(no))
 
 
 @pytest.mark.parametrize(
@@ -79,32 +91,35 @@ def test_when_a_subgoal_is_met(subgoal, yes, no):
     ],
 )
 def test_what_the_student_did_in_words(views, words):
-    assert prompts.narrate(np.stack(views)) == words
+    assert last_deed([cells.tobytes() for cells in views]) == words
 
 
 def test_recolouring_keeps_which_colours_are_equal_and_can_be_undone():
     prompt = "the grey box, the red door, the grey key"
-    assert prompts.recolour(prompt) == "the red box, the green door, the red key"
-    assert prompts.restore_colours("open the green door", prompt) == "open the red door"
+    assert prompts.rename(prompt, COLOURS) == "the red box, the green door, the red key"
+    assert prompts.restore_names("open the green door", prompt, COLOURS) == "open the red door"
+    assert prompts.restore_names("find a blue one", prompt, COLOURS) == "find a green one"
+    assert prompts.rename(prompt, ()) == prompt
 
 
 def test_the_student_sees_which_cell_the_instruction_names():
     def inputs(instruction):
-        return features(view(front=RED_KEY)[None], encode(instruction)[None], np.array([0]))
+        return features(view(front=RED_KEY)[None], [instruction])
 
     assert (inputs("go to the red key") != inputs("go to the blue key")).sum() == 1
-    assert torch.equal(inputs("go to the red key"), inputs("go to a key"))
+    assert np.array_equal(inputs("go to the red key"), inputs("go to a key"))
 
 
 def test_the_teacher_is_told_just_what_has_been_in_view_in_this_episode():
-    world, ids, rng = World("UnlockPickup", range(8)), np.arange(8), np.random.default_rng(0)
+    world, ids, rng = world_of(range(8)), np.arange(8), np.random.default_rng(0)
     seen = [set() for _ in ids]
     for _ in range(160):
         for i in ids:
-            seen[i] |= set(things(world.views[i]).ravel().tolist())
-            told = world.situation(i)
-            assert {thing for thing, _ in told.seen} | {told.carrying, NOTHING} == seen[i]
-        result = world.step(ids, rng.integers(7, size=8))
+            cells = world.observations[i]["image"].reshape(-1, 3).tolist()
+            seen[i] |= {name(6 * kind + colour) for kind, colour, _ in cells if 4 <= kind <= 7}
+            told = world.setting.rules.describe(world.states[i]).partition("\n")[2]
+            assert set(re.findall(r"\w+ (?:door|key|ball|box)", told)) == seen[i]
+        result = world.step(ids, torch.tensor(rng.integers(7, size=8)))
         if len(ended := ids[result.terminated | result.truncated]):
             world.reset(ended)
             for i in ended:
@@ -112,11 +127,11 @@ def test_the_teacher_is_told_just_what_has_been_in_view_in_this_episode():
 
 
 def test_an_episode_depends_on_its_seed_and_not_on_the_others_beside_it():
-    alone, crowd = World("UnlockPickup", [7]), World("UnlockPickup", [5, 6, 7, 8])
+    alone, crowd = world_of([7]), world_of([5, 6, 7, 8])
     for action in np.random.default_rng(0).integers(7, size=40):
-        alone.step(np.array([0]), np.array([action]))
-        crowd.step(np.array([0, 2]), np.array([0, action]))
-        assert np.array_equal(alone.views[0], crowd.views[2])
+        alone.step(np.array([0]), torch.tensor([action]))
+        crowd.step(np.array([0, 2]), torch.tensor([0, action]))
+        assert alone.states[0] == crowd.states[2]
 
 
 def test_held_out_seeds_are_never_training_seeds():
@@ -138,28 +153,27 @@ def test_no_step_is_spent_on_a_reset_and_no_stretch_joins_two_episodes(tmp_path)
 
 
 def test_every_level_can_be_played(tmp_path):
-    names = [name for name in levels() if not name.startswith("BabyAI-")]
+    names = [level for level in levels() if not level.startswith("BabyAI-")]
     assert len(names) > 90
-    for name in names:
-        lesson, _ = play(tmp_path, 20, {"task.level": name}, envs=2)
-        assert lesson.stretches, name
-        for stretch in lesson.stretches:
-            assert "The student" in prompts.rating_prompt(stretch.instruction, stretch.view_array())
+    for level in names:
+        lesson, _ = play(tmp_path, 20, {"task.level": level}, envs=2)
+        assert lesson.stretches, level
+        assert all(stretch.narration.startswith("The student") for stretch in lesson.stretches)
 
 
 def test_an_ending_without_reward_is_no_success(tmp_path):
     # On this level, picking up the wrong thing ends the episode.
     lesson, _ = play(tmp_path, 300, {"task.level": "PickupDistDebug"})
     endings = [stretch for stretch in lesson.stretches if stretch.terminated]
-    assert {stretch.reward > 0 for stretch in endings} == {True, False}
-    assert all(lesson.successes[s.episode] == (s.reward > 0) for s in endings)
+    assert {stretch.rewards[-1] > 0 for stretch in endings} == {True, False}
+    assert all(lesson.successes[s.episode] == (s.rewards[-1] > 0) for s in endings)
 
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_strict_stretch_ends_when_the_student_handles_anything(tmp_path, strict):
     lesson, _ = play(tmp_path, 200, {"task.level": "UnlockPickup", "task.strict": strict})
-    held = [set(things(s.view_array()[:-1, *HANDS]).tolist()) for s in lesson.stretches]
-    assert all(len(kinds) == 1 for kinds in held) == strict
+    broken = [s for s in lesson.stretches if not s.met and "student picked up" in s.narration]
+    assert broken and all(s.actions[-1] == 3 for s in broken) == strict
 
 
 def test_instructions_are_given_as_often_as_the_model_scores_them(tmp_path, models):

@@ -29,7 +29,6 @@ RECIPE = Recipe(
     Path(__file__).with_suffix(".yaml"),
     __name__,
     "champion.txt",
-    example={"x": 1.0},
     structural=("student",),
 )
 
@@ -93,7 +92,7 @@ def evaluate(job, new, pairs):
     luck = np.random.default_rng(0).normal(size=job.params.evaluate["cases"])
     luck += job.params.task.get("bonus", 0) - luck.mean()
     scores = {name: list(luck + skill(pair.student)) for name, pair in pairs.items()}
-    return Evaluation(scores, scores, Health(0, 0, 0), Health(0, 0, 0))
+    return Evaluation(scores, scores, Health(0, 0, 0), Health(0, 0, 0), example={"x": 1.0})
 
 
 def play(job, pair, out):

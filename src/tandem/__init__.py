@@ -9,6 +9,7 @@ from tandem.telemetry import silence
 
 if TYPE_CHECKING:
     from tandem.nights.night import Night
+    from tandem.recipes.subgoals.task import Task
     from tandem.rounds.champion import Champion
     from tandem.rounds.create import create_workspace
     from tandem.rounds.entry import run_stage
@@ -20,6 +21,7 @@ __all__ = [
     "Champion",
     "Failure",
     "Night",
+    "Task",
     "Workspace",
     "create_workspace",
     "run_stage",
@@ -28,6 +30,7 @@ __all__ = [
 _LAZY = {
     "Champion": "tandem.rounds.champion",
     "Night": "tandem.nights.night",
+    "Task": "tandem.recipes.subgoals.task",
     "Workspace": "tandem.rounds.workspace",
     "create_workspace": "tandem.rounds.create",
     "run_stage": "tandem.rounds.entry",

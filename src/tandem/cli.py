@@ -69,6 +69,15 @@ def init(
 
 
 @app.command()
+def check(directory: Directory = Path()) -> None:
+    """Try the task, reward, data and models, and estimate a round's time. It changes nothing."""
+    from tandem.rounds import checking
+    from tandem.rounds.workspace import Workspace
+
+    print("\n".join(checking.check(Workspace(directory))))
+
+
+@app.command()
 def run(directory: Directory = Path(), rounds: Rounds = None, hours: Hours = None) -> None:
     """Run more rounds. An interrupted round is finished first, and counts as one."""
     from tandem.nights.launch import launch
@@ -186,6 +195,25 @@ def export(
         from tandem.rounds import champion
 
         print(champion.export(workspace, out))
+
+
+@app.command()
+def distill(
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A folder that is new or empty.")],
+    directory: Directory = Path(),
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Environment steps.")] = 300_000,
+    assignments: Assignments = None,
+) -> None:
+    """Teach the champion's ways to a student that needs no language model, and export that."""
+    from tandem.params import parse_assignments
+    from tandem.rounds import champion
+    from tandem.rounds.workspace import Workspace
+
+    overrides = parse_assignments(assignments or [])
+    scores = champion.distill(Workspace(directory), out, steps, overrides)
+    for name, (score, low, high) in zip(("The champion", "The student alone"), scores, strict=True):
+        say(f"{name} scores {score:.3f} ({low:.3f} to {high:.3f}).")
+    print(out.expanduser().resolve())
 
 
 @app.command()

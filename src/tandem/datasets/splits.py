@@ -7,6 +7,7 @@ from tandem.errors import BadInput
 from tandem.seeds import derive
 
 Split = Literal["training", "gate", "score"]
+SPLITS: tuple[Split, ...] = get_args(Split)
 
 
 def digest(prompt: str) -> int:
@@ -20,7 +21,7 @@ def split_of(prompt: str) -> Split:
 
 
 def divide(prompts: Iterable[str], source: str) -> dict[Split, list[str]]:
-    splits: dict[Split, list[str]] = {split: [] for split in get_args(Split)}
+    splits: dict[Split, list[str]] = {split: [] for split in SPLITS}
     for prompt in prompts:
         splits[split_of(prompt)].append(prompt)
     if min(sizes := [len(texts) for texts in splits.values()]) < 2:

@@ -4,10 +4,13 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, cast
 
 from tandem.params import P, Params
 from tandem.seeds import derive
+
+if TYPE_CHECKING:
+    from tandem.recipes.tryout import Tryout
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Job(Generic[P]):
     stage: str
     parent: Pair
     cache: Path  # for savings only: no result may depend on what is in it
+    root: Path = Path()  # where the user's task/ is
 
     def seed(self, *parts: int | str) -> int:
         return derive(self.params.seed, self.round, self.stage, *parts)
@@ -73,6 +77,7 @@ class Evaluation:
     yardstick: str = ""  # differs whenever the fixed cases or their reward do
     metrics: dict[str, float] = field(default_factory=dict)  # the recipe's own, of the candidate
     note: str = ""
+    example: dict[str, Any] = field(default_factory=dict)  # an input for the predictor
 
 
 @dataclass(frozen=True)
@@ -117,6 +122,17 @@ class Steps(Protocol):
     def write_untrained(self, job: Job[Any], role: str, out: Path) -> None:
         """Write out the model that a folder with no weights stands for."""
 
+    def try_out(self, job: Job[Any]) -> "Tryout":
+        """For `tandem check`, and optional: the task and the untrained models, in miniature."""
+
+    def distill(
+        self, job: Job[Any], alone: Any, steps: int, out: Pair
+    ) -> tuple[Sequence[float], Sequence[float]]:
+        """Only with `Recipe.alone`: teach `job.parent`'s ways to a student with those parameters.
+
+        Returns the scores of both on the fixed cases.
+        """
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -133,11 +149,11 @@ class Recipe:
     # The source of the examples that round 0's pair is trained on, if it is.
     warm_start: Callable[[Any], str | None] = lambda params: None
     datasets: str = ""  # what its preference pairs are, in Markdown, for their card
-    example: Row = field(default_factory=dict)  # an input for the predictor
     # What `--preset` sets, by its name.
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     tiny: Mapping[str, Any] = field(default_factory=dict)  # what `--tiny` sets
     structural: tuple[str, ...] = ()  # keys that trained weights cannot outlive a change of
+    alone: Mapping[str, Any] = field(default_factory=dict)  # what `tandem distill` sets, if it can
     # For `tandem compare`: what each arm sets, the metrics that count a stage's steps of
     # experience, and what those steps are.
     arms: Callable[[Any], Mapping[str, Mapping[str, Any]]] = lambda params: {}

@@ -9,6 +9,7 @@ from typing import Any
 
 from tandem.datasets.records import new_folder, read_json, write_json
 from tandem.errors import BadInput
+from tandem.learning.statistics import Estimate, estimate
 from tandem.params import Params, ParamsFile
 from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Pair, Recipe
@@ -22,10 +23,11 @@ from tandem.rounds.workspace import Workspace
 
 FORMAT = 1
 ABOUT = "champion.json"
+_DISTILLED = ("student.", "train_student.")
 
 
 class Champion:
-    """Loads a folder that `tandem export` wrote. A recipe of the user's own runs from its task/."""
+    """Loads a folder that `tandem export` wrote. The user's own code runs from its task/."""
 
     def __init__(self, folder: str | Path) -> None:
         folder = Path(folder).expanduser().resolve()
@@ -33,7 +35,7 @@ class Champion:
         recipe, params = _open(folder)
         pair = Pair.inside(folder)
         self._predict = recipe.steps.predictor(
-            Job(params, 0, "predict", pair, Path(self._cache.name)), pair
+            Job(params, 0, "predict", pair, Path(self._cache.name), folder), pair
         )
 
     def predict(self, rows: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
@@ -41,7 +43,7 @@ class Champion:
         return [self._predict(dict(row)) for row in rows]
 
 
-def pack(archive: Archive, pair: Pair, about: dict[str, Any], out: Path) -> Recipe:
+def pack(archive: Archive, pair: Pair, about: dict[str, Any], out: Path) -> None:
     """Fill an empty folder with a pair, and with what it needs from the round in `archive`."""
     file = pinned(archive.params, archive.fingerprint["models"])
     (out / PARAMS).write_text(file.text(), encoding="utf-8")
@@ -56,7 +58,6 @@ def pack(archive: Archive, pair: Pair, about: dict[str, Any], out: Path) -> Reci
     if recipe.warm_start(params):  # or whoever loads the folder would have to train
         _write_untrained(archive, out)
     write_json(out / ABOUT, {"format": FORMAT, **about, "versions": archive.fingerprint})
-    return recipe
 
 
 def export(workspace: Workspace, out: Path) -> Path:
@@ -74,13 +75,45 @@ def export(workspace: Workspace, out: Path) -> Path:
     return out.expanduser().resolve()
 
 
+def distill(
+    workspace: Workspace, out: Path, steps: int, overrides: Mapping[str, Any]
+) -> tuple[Estimate, Estimate]:
+    """Write a student that acts alone, as `export` would. Returns the pair's score, and its own."""
+    history = workspace.history()
+    if not history.champion:
+        raise BadInput("No round has been promoted yet, so there is nothing to distill.")
+    if others := [key for key in overrides if not key.startswith(_DISTILLED)]:
+        raise BadInput(f"--set {others[0]}: only {' and '.join(_DISTILLED)} can change here.")
+    with new_folder(out, last=ABOUT) as folder:
+        outcome, packed = folder.with_name("outcome"), folder.with_name("pair")
+        workspace.copy_outcome(outcome)
+        packed.mkdir()
+        pack(Archive(workspace.root, history.last), state.champion_pair(outcome), {}, packed)
+        recipe, params = _open(packed)
+        if not recipe.alone:
+            raise BadInput(f"The recipe {params.recipe} cannot distill. Use 'tandem export'.")
+        file = ParamsFile((packed / PARAMS).read_text(encoding="utf-8"))
+        file.update({**recipe.alone, **overrides})
+        alone, new = resolve(file, packed)[1], Pair.inside(folder)
+        new.student.mkdir()
+        use_threads(params.threads)
+        job = Job(params, 0, "distill", Pair.inside(packed), workspace.root / CACHE, packed)
+        with chdir(workspace.root):
+            pair, score = map(estimate, recipe.steps.distill(job, alone, steps, new))
+        (folder / PARAMS).write_text(file.text(), encoding="utf-8")
+        (packed / "task").rename(folder / "task")
+        about = {"round": history.champion, "score": score.score, "distilled_from": pair.score}
+        write_json(folder / ABOUT, read_json(packed / ABOUT) | about)
+    return pair, score
+
+
 def _write_untrained(archive: Archive, folder: Path) -> None:
     """Give weights to each model in a packed folder that has none."""
     if not (roles := [role for role in ROLES if not any((folder / role).glob("*.safetensors"))]):
         return
     recipe, params = resolve(ParamsFile.read(folder / PARAMS), archive.root)
     use_threads(params.threads)
-    job = Job(params, 0, "export", Pair.inside(folder), archive.root / CACHE)
+    job = Job(params, 0, "export", Pair.inside(folder), archive.root / CACHE, folder)
     needs_data = Path(recipe.warm_start(params) or "").parts[:1] == ("data",)
     with tempfile.TemporaryDirectory() as scratch:
         if needs_data:  # the user's examples stay out of the folder

@@ -18,7 +18,7 @@ from tandem.params import Params
 from tandem.progress import say
 from tandem.recipes.interface import Health, Job, Pair, Recipe, Report
 from tandem.rounds import gate, state
-from tandem.rounds.layout import CACHE, EPISODES, PARENT, REPORTS, ROUND, SHOW
+from tandem.rounds.layout import CACHE, EPISODES, EXAMPLE, PARENT, REPORTS, ROUND, SHOW
 from tandem.rounds.reports import write_report
 
 _UNTRAINED = "untrained"
@@ -95,6 +95,7 @@ class Round:
         for name, value in found.items():
             write_json(out / f"{name}.json", value)
 
+        write_json(self._root / EXAMPLE, result.example)
         (show := self._root / SHOW).mkdir()
         episodes = self._recipe.steps.play(job, self._new, show / self._recipe.shown_as)
         write_json(show / EPISODES, list(map(asdict, episodes)))

@@ -1,5 +1,6 @@
 """Each champion is a version in MLflow's model registry. The alias `champion` is on today's."""
 
+import json
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -9,7 +10,7 @@ from mlflow.exceptions import MlflowException
 from tandem.rounds import state
 from tandem.rounds.archive import Archive
 from tandem.rounds.champion import pack
-from tandem.rounds.layout import OUTCOME
+from tandem.rounds.layout import EXAMPLE, OUTCOME
 from tandem.tracking.store import Store
 
 ALIAS = "champion"
@@ -34,13 +35,14 @@ def register(store: Store, run: str, archive: Archive, number: int, score: float
             archive.fetch(OUTCOME, outcome)
         folder.mkdir()
         about = {"round": number, "score": score}
-        recipe = pack(archive, state.champion_pair(outcome), about, folder)
+        pack(archive, state.champion_pair(outcome), about, folder)
+        example = json.loads(archive.text(EXAMPLE) or "{}")
         mlflow.pyfunc.save_model(
             model,
             python_model=str(Path(__file__).with_name("pyfunc.py")),  # a script, so not a pickle
             artifacts={"champion": str(folder)},
             pip_requirements=[f"tandem-rl=={version('tandem-rl')}"],
-            input_example=[recipe.example] if recipe.example else None,
+            input_example=[example] if example else None,
             signature=False,  # to infer one, MLflow would load the models
         )
         store.files(run).log_artifacts(str(model), MODEL)

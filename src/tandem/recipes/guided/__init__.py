@@ -27,7 +27,6 @@ RECIPE = Recipe(
         "`teacher-openings` ranks a guide's openings (arXiv 2306.11816) by the reward that the "
         "learner reached from them. They are beginnings of completions, and end in mid-text."
     ),
-    example={"prompt": "I watched this film last night, and"},
     presets=PRESETS,
     tiny={
         "task.warm_start.steps": 4,

@@ -148,6 +148,7 @@ def evaluate(job: Job[GuidedParams], new: Pair, pairs: Mapping[str, Pair]) -> Ev
         examiner.student_health(new.student),
         samples,
         yardstick=f"{measure} {derive(*(case.prompt for case in examiner.cases['fixed']))}",
+        example={"prompt": examiner.cases["fixed"][0].prompt},
         metrics={
             **now,
             **{f"baseline_{key}": value for key, value in first.items() if key != "kl"},

@@ -20,6 +20,7 @@ from tandem.recipes.guided.params import GuidedParams
 from tandem.recipes.guided.rewards import Reward
 from tandem.recipes.guided.showing import play, predictor
 from tandem.recipes.guided.task import Cases
+from tandem.recipes.guided.tryout import try_out
 from tandem.recipes.interface import Job, Pair, Report, untouched
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "rollouts",
     "train_student",
     "train_teacher",
+    "try_out",
     "write_untrained",
 ]
 

@@ -24,7 +24,6 @@ RECIPE = Recipe(
         "its prompt is the task. `student-loop` improves the loop: its prompt also holds a draft "
         "and its reviews. `teacher-critiques` ranks critiques by what the revision gained."
     ),
-    example={"prompt": "Describe the restaurant with all these facts: name: Old Oak, city: Oslo"},
     tiny={
         "task.warm_start.steps": 12,
         "rollouts.prompts": 8,

@@ -56,6 +56,7 @@ def evaluate(job: Job[ReviewParams], new: Pair, pairs: Mapping[str, Pair]) -> Ev
         _health(job, loop, "student", candidate, gate),
         samples=sorted(samples, key=lambda row: row["parent_says"] == row["new_says"]),
         yardstick=f"{params.task.model_dump(exclude=_NO_EFFECT)} {derive(*fixed)}",
+        example={"prompt": fixed[0]},
         metrics={
             **_win_rates(job, loop, transcripts),
             "words": float(np.mean([len(t.answer.split()) for t in transcripts])),

@@ -18,6 +18,7 @@ from tandem.recipes.review.rewards import rewards
 from tandem.recipes.review.showing import play, predictor
 from tandem.recipes.review.task import Prompts, read_mixed
 from tandem.recipes.review.training import train
+from tandem.recipes.review.tryout import try_out
 from tandem.recipes.rewards import Answer
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "rollouts",
     "train_student",
     "train_teacher",
+    "try_out",
     "write_untrained",
 ]
 

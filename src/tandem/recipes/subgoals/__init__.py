@@ -20,7 +20,6 @@ RECIPE = Recipe(
     models=lambda params: ("teacher.model",) if params.teacher.kind == "model" else (),
     imports=lambda params: _STUDENT + (_TEACHER if params.teacher.kind == "model" else ()),
     datasets="Better and worse instructions in one situation, by how the student fared after them.",
-    example={"mission": "pick up the box", "view": [[[1, 0, 0]] * 7] * 7, "memory": ""},
     tiny={
         "task.level": "GoToRedBallNoDists",
         "rollouts.steps": 4096,
@@ -29,7 +28,8 @@ RECIPE = Recipe(
         "evaluate.episodes": 64,
         "evaluate.gate_episodes": 64,
     },
-    structural=("teacher.model", "student.hidden", "train_teacher.lora_rank"),
+    structural=("teacher.model", "student.hidden", "student.memory", "train_teacher.lora_rank"),
+    alone={"teacher.kind": "none", "teacher.realtime_feedback": False},
     arms=arms,
     counted=("env_steps",),
     unit="environment steps",

@@ -16,7 +16,11 @@ def arms(params: SubgoalsParams) -> dict[str, dict[str, Any]]:
         "unrated": mutual | {"feedback.llm": False},
         "prompt": mutual | {"teacher.realtime_feedback": True, "train_teacher.steps": 0},
         "random": alone | {"teacher.kind": "random"},
-        # Its only reward comes at an episode's end, so it gets a longer horizon.
+        # The task's reward is all that it has. That comes late, so it gets a longer horizon.
         "ppo": alone
-        | {"teacher.kind": "none", "train_student.gamma": max(params.train_student.gamma, 0.99)},
+        | {
+            "teacher.kind": "none",
+            "train_student.gamma": max(params.train_student.gamma, 0.99),
+            "train_student.reward_weight": params.train_student.reward_weight or 1.0,
+        },
     }

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 
 Purpose = Literal["training", "gate", "score"]
-SHARD_EPISODES = 500
 _RANGE = 2**29
 _STARTS: dict[Purpose, int] = {"training": 0, "gate": _RANGE, "score": 2 * _RANGE}
 

@@ -10,13 +10,12 @@ import torch
 from tandem.learning.ppo import kl
 from tandem.progress import say
 from tandem.recipes.interface import Evaluation, Health, Job, Pair
-from tandem.recipes.subgoals.episodes import SHARD_EPISODES, Purpose, shards
-from tandem.recipes.subgoals.grammar import options
-from tandem.recipes.subgoals.lesson import Lesson, School
+from tandem.recipes.subgoals.lesson import Lesson
 from tandem.recipes.subgoals.params import SubgoalsParams
+from tandem.recipes.subgoals.plain import plain
+from tandem.recipes.subgoals.school import School
 from tandem.recipes.subgoals.student import Student
 from tandem.recipes.subgoals.teacher import Teacher
-from tandem.seeds import derive
 
 PROBE_EPISODES = 16
 PROBE_PROMPTS = 24
@@ -27,9 +26,8 @@ def evaluate(job: Job[SubgoalsParams], new: Pair, pairs: Mapping[str, Pair]) -> 
     school, settings = School(job), job.params.evaluate
     gate, fixed = {}, {}
     for name, pair in pairs.items():
-        gate[name] = _successes(school, pair, "gate", job.seed(), settings.gate_episodes)
-        fixed_seed = derive(job.params.seed, "score")
-        fixed[name] = _successes(school, pair, "score", fixed_seed, settings.episodes)
+        gate[name] = school.successes(pair, "gate", job.seed(), settings.gate_episodes)
+        fixed[name] = school.scores(pair)
         say(f"    {name.replace('_', ' ')}: success {np.mean(fixed[name]):.3f}")
 
     questions, inputs = _probe(school.lesson(new, "gate", job.seed("probe"), PROBE_EPISODES))
@@ -45,17 +43,8 @@ def evaluate(job: Job[SubgoalsParams], new: Pair, pairs: Mapping[str, Pair]) -> 
         _student_health(students, inputs),
         samples=sorted(advice, key=lambda row: row["parent_says"] == row["new_says"]),
         yardstick=f"{job.params.task} episodes={settings.episodes} seed={job.params.seed}",
+        example={"observation": plain(school.setting.environments.example), "memory": ""},
     )
-
-
-def _successes(school: School, pair: Pair, purpose: Purpose, seed: int, count: int) -> list[float]:
-    found = []
-    for shard, size in shards(count, SHARD_EPISODES):
-        lesson = school.lesson(pair, purpose, derive(seed, shard), size)
-        while len(lesson.active):
-            lesson.step()
-        found += [float(lesson.successes[episode]) for episode in range(size)]
-    return found
 
 
 def _probe(lesson: Lesson) -> tuple[list[Question], torch.Tensor]:
@@ -67,8 +56,7 @@ def _probe(lesson: Lesson) -> tuple[list[Question], torch.Tensor]:
         for i in lesson.active.tolist():
             if current.get(i) is not (underway := lesson.underway[i]):
                 current[i] = underway
-                texts = tuple(option.text for option in options(lesson.world.situation(i)))
-                asked[underway.prompt, texts] += len(texts) > 1
+                asked[underway.prompt, underway.options] += len(underway.options) > 1
         inputs.append(lesson.step().inputs)
     return [question for question, _ in (+asked).most_common(PROBE_PROMPTS)], torch.cat(inputs)
 
@@ -88,9 +76,10 @@ def _teacher_health(teachers: list[Teacher], questions: list[Question]) -> Healt
 
 @torch.no_grad()
 def _student_health(students: list[Student], inputs: torch.Tensor) -> Health:
-    """Collapse is the share of the student's probability that goes to its commonest action."""
-    new, parent, start = (student(inputs)[0] for student in students)
-    return Health(kl(new, parent).item(), kl(new, start).item(), new.exp().mean(0).max().item())
+    actions = students[0].actions
+    new, *older = (student(inputs).policy for student in students)
+    parent, start = (actions.kl(new, old).item() for old in older)
+    return Health(parent, start, actions.collapse(new))
 
 
 def _advice(parent: Teacher, new: Teacher, question: Question) -> dict[str, Any]:

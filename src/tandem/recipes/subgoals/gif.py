@@ -1,56 +1,80 @@
 """A GIF of a pair at work, captioned with the teacher's instructions."""
 
 import textwrap
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tandem.recipes.interface import Episode, Job, Pair, Turn
-from tandem.recipes.subgoals.lesson import School
+from tandem.recipes.subgoals.actions import Actions
+from tandem.recipes.subgoals.environments import Array
+from tandem.recipes.subgoals.lesson import Lesson
 from tandem.recipes.subgoals.params import SubgoalsParams
 from tandem.recipes.subgoals.records import Stretch
-from tandem.recipes.subgoals.world import ACTION_NAMES, Array
+from tandem.recipes.subgoals.school import School
+from tandem.recipes.subgoals.world import World
 from tandem.seeds import derive
 
 EPISODES = 3
-MAX_STEPS = 200  # of each episode
+MAX_STEPS, MAX_FRAMES = 1000, 40  # of each episode
 WIDTH = 528
-_LINE, _MARGIN, _COLUMNS = 24, 10, 56
+_LINE, _MARGIN, _COLUMNS, _MAX_LINES = 24, 10, 56, 12
 
 
 def play(job: Job[SubgoalsParams], pair: Pair, out: Path) -> list[Episode]:
     """Shows the first few held-out episodes as they come, failures included."""
     school, taught = School(job), job.params.teacher.kind != "none"
     speaker = "Teacher" if taught else "No teacher"
-    scenes: list[tuple[Array, list[str], list[str], int]] = []
-    episodes = []
+    scenes, durations, episodes = [], [], []
     for episode in range(EPISODES):
-        seed = derive(job.params.seed, "play", episode)
-        lesson = school.lesson(pair, "score", seed, size=1, render=True, record=True)
-        mission = textwrap.wrap(f"Mission: {lesson.world.missions[0]}", _COLUMNS)
-        steps = 0
-        while len(lesson.active) and steps < MAX_STEPS:
-            caption = textwrap.wrap(f"{speaker}: {lesson.underway[0].instruction}", _COLUMNS)
-            scenes.append((lesson.world.frame(), mission, caption, 300))
-            lesson.step()
-            steps += 1
+        start = partial(school.lesson, pair, "score", derive(job.params.seed, "play", episode), 1)
+        # Drawing is slow, so the episode is first played unseen, to spread the frames over it.
+        stride = -(-sum(1 for _ in _steps(start())) // MAX_FRAMES)
+        lesson = start(render=True, record=True)
+        mission = school.setting.rules.mission(lesson.world.states[0])
+        heading = f"Mission: {mission}" if mission else f"Episode {episode + 1}"
+        for step in _steps(lesson):
+            if not step % stride:
+                caption = ": ".join(filter(None, [speaker, lesson.underway[0].instruction]))
+                scenes.append(_scene(lesson.world, heading, caption))
+                durations.append(300 if stride == 1 else 120)
         ending = {True: "Solved", False: "Failed", None: "Still going"}[lesson.successes.get(0)]
-        outcome = f"{ending} after {steps} steps"
-        scenes.append((lesson.world.frame(), mission, [outcome], 1500))
-        turns = [turn for stretch in lesson.stretches for turn in _turns(stretch)]
+        scenes.append(_scene(lesson.world, heading, outcome := f"{ending} after {step + 1} steps"))
+        durations.append(1500)
+        turns = [turn for x in lesson.stretches for turn in _turns(x, school.setting.actions)]
         spoken = [turn for turn in turns if taught or turn.role == "student"]
-        episodes.append(Episode(lesson.world.missions[0], outcome, spoken))
+        episodes.append(Episode(mission or heading, outcome, spoken))
 
-    above = max(len(mission) for _, mission, _, _ in scenes)
-    below = max(len(caption) for _, _, caption, _ in scenes)
-    frames = [_draw(*scene[:3], above, below) for scene in scenes]
-    durations = [scene[3] for scene in scenes]
+    above, below = (max(len(scene[n]) for scene in scenes) for n in (1, 2))
+    frames = [_draw(*scene, above, below) for scene in scenes]
     frames[0].save(out, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     return episodes
 
 
-def _turns(stretch: Stretch) -> tuple[Turn, Turn]:
-    actions = ", ".join(ACTION_NAMES[action] for action in stretch.actions)
+def _steps(lesson: Lesson) -> Iterator[int]:
+    """Yields each step's number before it is taken."""
+    for step in range(MAX_STEPS):
+        if not len(lesson.active):
+            return
+        yield step
+        lesson.step()
+
+
+def _scene(world: World, heading: str, caption: str) -> tuple[Array, list[str], list[str]]:
+    """An environment that draws nothing is shown by what the teacher is told."""
+    lines = [heading]
+    if (pixels := world.frame()) is None:
+        pixels = np.zeros((1, WIDTH, 3), np.uint8)
+        lines += world.setting.rules.describe(world.states[0]).splitlines()
+    above = [part for line in lines for part in textwrap.wrap(line, _COLUMNS)]
+    return pixels, above[:_MAX_LINES], textwrap.wrap(caption, _COLUMNS)[:_MAX_LINES]
+
+
+def _turns(stretch: Stretch, kinds: Actions) -> tuple[Turn, Turn]:
+    actions = ", ".join(kinds.words(kinds.restore(stretch.actions)))
     ending = "met the subgoal" if stretch.met else "did not meet it"
     return (
         Turn("teacher", stretch.prompt, stretch.instruction),
@@ -61,8 +85,8 @@ def _turns(stretch: Stretch) -> tuple[Turn, Turn]:
 def _draw(
     pixels: Array, mission: list[str], caption: list[str], above: int, below: int
 ) -> Image.Image:
-    """The grid between `above` lines for the mission and `below` lines for the caption."""
-    height = pixels.shape[0] * WIDTH // pixels.shape[1]
+    """The picture between `above` lines for the mission and `below` lines for the caption."""
+    height = max(1, pixels.shape[0] * WIDTH // pixels.shape[1])
     top = above * _LINE + 2 * _MARGIN
     image = Image.new("RGB", (WIDTH, top + height + below * _LINE + 2 * _MARGIN))
     image.paste(Image.fromarray(pixels).resize((WIDTH, height), Image.Resampling.NEAREST), (0, top))

@@ -1,33 +1,29 @@
 """The student acts in a batch of episodes, and the teacher instructs it whenever a stretch ends."""
 
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tandem.recipes.interface import Job, Pair
-from tandem.recipes.subgoals import prompts
-from tandem.recipes.subgoals.episodes import Purpose, episode_seeds
-from tandem.recipes.subgoals.grammar import Subgoal, Verb, is_met, options
-from tandem.recipes.subgoals.params import SubgoalsParams, Task
+from tandem.recipes.subgoals import params, prompts
+from tandem.recipes.subgoals.actions import pick
+from tandem.recipes.subgoals.environments import Array
 from tandem.recipes.subgoals.records import Stretch
-from tandem.recipes.subgoals.student import ENCODED, Student, encode, features, load_student
+from tandem.recipes.subgoals.student import Student
 from tandem.recipes.subgoals.teacher import Teacher
 from tandem.recipes.subgoals.values import Values
-from tandem.recipes.subgoals.world import Array, World
-from tandem.seeds import derive
+from tandem.recipes.subgoals.world import World
 
 
 class Step(NamedTuple):
     """One step of every active episode. All fields are [active, ...]."""
 
     inputs: Tensor
+    fresh: Tensor  # it is the episode's first
+    policy: Tensor
     actions: Tensor
-    log_probs: Tensor  # of the actions taken
     values: Tensor
     reward: Tensor  # the task's own
     met: Tensor
@@ -40,11 +36,13 @@ class Step(NamedTuple):
 class _Underway:
     situation: str
     prompt: str
+    options: tuple[str, ...]
     instruction: str
     explored: bool
-    action_before: int
-    views: list[bytes]
-    actions: list[int] = field(default_factory=list)
+    states: list[Any]
+    inputs: list[bytes] = field(default_factory=list)
+    actions: list[float] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
 
 
 class Lesson:
@@ -59,16 +57,16 @@ class Lesson:
         student: Student,
         values: Values,
         *,
-        task: Task,
+        task: params.Task,
         seed: int,
         explore: float = 0.0,
         repeat: bool = False,
         record: bool = False,
     ) -> None:
         self.world, self._teacher, self._student, self._values = world, teacher, student, values
-        taught = teacher.settings.kind != "none"
-        self._limit = task.subgoal_steps if taught else np.inf
-        self._strict = task.strict and taught
+        self._rules, self._taught = world.setting.rules, teacher.settings.kind != "none"
+        self._limit = task.subgoal_steps if self._taught else np.inf
+        self._strict = task.strict
         self._explore, self._repeat, self._record = explore, repeat, record
         self._realtime = teacher.settings.realtime_feedback
         self._rng = np.random.default_rng(seed)
@@ -78,36 +76,41 @@ class Lesson:
         self.successes: dict[int, bool] = {}  # by the number of the episode, as they end
         self.underway: dict[int, _Underway] = {}
         self._episodes = np.arange(world.size)
-        self._subgoals = np.zeros((world.size, 3), np.int64)
-        self._encoded = np.zeros((world.size, ENCODED), np.uint8)
         self._ages = np.zeros(world.size, np.int64)
+        self._memory = np.zeros((world.size, student.units), np.float32)
         self._remarks = [""] * world.size
         self._instruct(self.active, self._draw())
         self._inputs = self._observe(self.active)
 
     @torch.no_grad()
-    def step(self) -> Step:
+    def step(self, instead: Tensor | None = None) -> Step:
+        """`instead` are actions to take in the place of the student's own."""
         ids, inputs, draws = self.active, self._inputs, self._draw()
-        log_probs, values = self._student(inputs)
-        actions = pick(log_probs.exp().numpy(), draws[ids, 2])
+        fresh = torch.from_numpy(self.world.fresh[ids])
+        policy, values, self._memory[ids] = self._student(inputs)
+        actions = (
+            self._student.actions.sample(policy, draws[ids, 2:]) if instead is None else instead
+        )
         result = self.world.step(ids, actions)
-        met = is_met(self._subgoals[ids], self.world.views[ids], result.discovered)
         self._ages[ids] += 1
+        met, broken = self._judge(ids)
         ended = result.terminated | result.truncated
-        terminated = met | result.terminated
-        if self._strict:
-            terminated |= result.handled
+        terminated = met | broken | result.terminated
         over = terminated | ended | (self._ages[ids] >= self._limit)
         next_inputs = self._observe(ids)
 
         if self._record or self._realtime:
-            for i, action in zip(ids.tolist(), actions.tolist(), strict=True):
-                self.underway[i].actions.append(action)
-                self.underway[i].views.append(self.world.views[i].tobytes())
-            for k in np.flatnonzero(over):
-                self._close(ids[k], bool(met[k]), float(result.reward[k]), result.terminated[k])
-        for i, reward in zip(ids[ended], result.reward[ended], strict=True):
-            self.successes[int(self._episodes[i])] = bool(reward > 0)  # failure ends episodes too
+            taken = actions.reshape(len(ids), -1).tolist()
+            for k, (i, row) in enumerate(zip(ids.tolist(), inputs.numpy(), strict=True)):
+                stretch = self.underway[i]
+                stretch.states.append(self.world.states[i])
+                stretch.inputs.append(row.tobytes())
+                stretch.actions += taken[k]
+                stretch.rewards.append(float(result.reward[k]))
+                if over[k]:
+                    self._close(i, bool(met[k]), bool(result.terminated[k]))
+        for i, succeeded in zip(ids[ended], result.succeeded[ended].tolist(), strict=True):
+            self.successes[int(self._episodes[i])] = succeeded
             self._remarks[i] = ""
 
         going = np.ones_like(ended) if self._repeat else ~ended
@@ -119,88 +122,63 @@ class Lesson:
             self._instruct(self.active[asking], draws)
             self._inputs[torch.from_numpy(asking)] = self._observe(self.active[asking])
 
-        taken = torch.from_numpy(actions)
-        chosen = log_probs.gather(1, taken[:, None]).squeeze(1)
         outcome = map(torch.from_numpy, (result.reward, met, terminated, over & ~terminated))
-        return Step._make((inputs, taken, chosen, values, *outcome, next_inputs))
+        return Step._make((inputs, fresh, policy, actions, values, *outcome, next_inputs))
 
     def _draw(self) -> Array:
         """Uniform numbers for exploring, the teacher and the student, for ended episodes too.
 
         So an episode has the same luck whichever pair plays it, which sharpens paired tests.
         """
-        return self._rng.random((self.world.size, 3))
+        return self._rng.random((self.world.size, 2 + self._student.actions.draws))
 
     def _observe(self, ids: Array) -> Tensor:
-        return features(self.world.views[ids], self._encoded[ids], self.world.last_actions[ids])
+        instructions = [self.underway[i].instruction for i in ids.tolist()]
+        return self.world.inputs(ids, instructions, self._memory)
+
+    def _judge(self, ids: Array) -> tuple[Array, Array]:
+        """Which subgoals are met, and which broken. A mission is neither: the task rewards it."""
+        met, broken = np.zeros((2, len(ids)), bool)
+        if self._taught:
+            asked = [(self.underway[i].instruction, self.world.states[i]) for i in ids.tolist()]
+            met[:] = [self._rules.met(*question) for question in asked]
+            if self._strict:
+                broken[:] = [self._rules.broken(*question) for question in asked]
+        return met, broken
 
     def _instruct(self, ids: Array, draws: Array) -> None:
         for i in ids.tolist():
-            situation = self.world.situation(i)
-            description = prompts.describe(situation)
-            prompt = prompts.advice_prompt(description, self._remarks[i])
-            allowed, explored = options(situation), False
-            if self._teacher.settings.kind == "none":
-                subgoal = Subgoal(situation.mission, Verb.MISSION)
-            elif explored := bool(draws[i, 0] < self._explore) or len(allowed) == 1:
-                subgoal = allowed[int(draws[i, 1] * len(allowed))]
+            state, explored = self.world.states[i], False
+            situation, options = self._rules.describe(state), self._rules.subgoals(state)
+            prompt = prompts.advice_prompt(situation, self._remarks[i])
+            if not self._taught:
+                instruction = self._rules.mission(state)
+            elif explored := bool(draws[i, 0] < self._explore) or len(options) == 1:
+                instruction = options[int(draws[i, 1] * len(options))]
             else:
-                choices = self._teacher.choices(prompt, tuple(option.text for option in allowed))
-                subgoal = allowed[int(pick(choices, draws[i, 1]))]
-            self._subgoals[i], self._encoded[i] = subgoal[1:], encode(subgoal.text)
+                instruction = options[
+                    int(pick(self._teacher.choices(prompt, options), draws[i, 1]))
+                ]
             self._ages[i] = 0
-            before, view = int(self.world.last_actions[i]), self.world.views[i].tobytes()
-            self.underway[i] = _Underway(
-                description, prompt, subgoal.text, explored, before, [view]
-            )
+            self.underway[i] = _Underway(situation, prompt, options, instruction, explored, [state])
 
-    def _close(self, i: int, met: bool, reward: float, terminated: bool) -> None:
-        so_far: dict[str, Any] = vars(self.underway[i]).copy()
+    def _close(self, i: int, met: bool, terminated: bool) -> None:
+        so_far = self.underway[i]
         stretch = Stretch(
-            views=b"".join(so_far.pop("views")),
-            **so_far,
             episode=int(self._episodes[i]),
+            situation=so_far.situation,
+            prompt=so_far.prompt,
+            instruction=so_far.instruction,
+            explored=so_far.explored,
             met=met,
-            reward=reward,
-            terminated=bool(terminated),
-            next_situation=prompts.describe(self.world.situation(i)),
+            rewards=so_far.rewards,
+            terminated=terminated,
+            next_situation=self._rules.describe(self.world.states[i]),
+            narration=self._rules.narrate(so_far.states),
+            actions=so_far.actions,
+            inputs=b"".join(so_far.inputs),
         )
         if self._record:
             self.stretches.append(stretch)
         if self._realtime:
             self._remarks[i] = prompts.advantage_remark(self._values.advantage(stretch))
-
-
-class School:
-    """Sets up lessons for any pair, and loads each model once."""
-
-    def __init__(self, job: Job[SubgoalsParams]) -> None:
-        self._job, params = job, job.params
-
-        def teacher(folder: Path | None) -> Teacher:
-            return Teacher(params.teacher, folder, job.cache)
-
-        def student(folder: Path | None) -> Student:
-            return load_student(folder, params.student.hidden, params.seed)
-
-        self.teacher, self.student = cache(teacher), cache(student)
-
-    def lesson(
-        self, pair: Pair, purpose: Purpose, seed: int, size: int, render: bool = False, **mode: Any
-    ) -> Lesson:
-        task = self._job.params.task
-        return Lesson(
-            World(task.level, episode_seeds(purpose, derive(seed, "episodes"), size), render),
-            self.teacher(pair.teacher),
-            self.student(pair.student),
-            Values.load(pair.student),
-            task=task,
-            seed=seed,
-            **mode,
-        )
-
-
-def pick(probabilities: Array, draws: Array) -> Array:
-    """Sample from [..., choices] with one uniform number for each row."""
-    below = probabilities.cumsum(-1)[..., :-1] <= draws[..., None]
-    return np.asarray(below.sum(-1))

@@ -1,12 +1,13 @@
 """The recipe's sections of params.yaml. The defaults and their comments are in that file."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from tandem.errors import BadInput
 from tandem.lm.hub import check_model
-from tandem.params import Count, CountOrZero, Params, Positive, Section, Share, Weight, suggest
+from tandem.params import Count, CountOrZero, Params, Positive, Section, Share, Weight
 
 
 class Task(Section):
@@ -24,6 +25,7 @@ class Teacher(Section):
 
 class Student(Section):
     hidden: Count
+    memory: CountOrZero
 
 
 class Rollouts(Section):
@@ -58,6 +60,7 @@ class TrainTeacher(Section):
 class TrainStudent(Section):
     steps: CountOrZero
     explore: Share
+    reward_weight: Weight
     subgoal_bonus: Weight
     imitation_weight: Weight
     envs: int = Field(ge=1, le=4096)
@@ -98,12 +101,14 @@ class SubgoalsParams(Params):
 
 
 def check(params: SubgoalsParams) -> None:
-    """Refuse a level or a model that does not exist."""
-    from tandem.recipes.subgoals.world import levels
+    """Refuse a task or a model that does not exist."""
+    from tandem.recipes.subgoals.environments import Environments
+    from tandem.recipes.subgoals.rules import Rules
 
-    level = params.task.level
-    if level not in levels():
-        names = [name for name in levels() if not name.startswith("BabyAI-")]
-        raise BadInput(f"task.level: there is no BabyAI level '{level}'. {suggest(level, names)}")
+    Environments(rules := Rules(params.task.level, Path()))
+    if params.task.strict and not rules.defines("broken"):
+        raise rules.fault("there is no method broken(), which task.strict needs.")
+    if params.teacher.kind == "none" and not params.train_student.reward_weight:
+        raise BadInput("train_student.reward_weight: with no teacher, 0 leaves nothing to learn.")
     if params.teacher.kind == "model":
         check_model(params.teacher.model, "teacher.model")

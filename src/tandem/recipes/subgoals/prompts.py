@@ -1,40 +1,10 @@
-"""Puts observations into words for the teacher."""
+"""What the teacher is asked, and which prompts count as the same."""
 
 import re
-from functools import lru_cache
-
-import numpy as np
-
-from tandem.recipes.subgoals.grammar import OPEN
-from tandem.recipes.subgoals.world import (
-    COLOURS,
-    DOOR_STATES,
-    FRONT,
-    HANDS,
-    NOTHING,
-    Array,
-    Situation,
-    is_door,
-    name,
-    things,
-)
+from functools import cache, lru_cache
 
 VERDICTS = ("yes", "no")
-_COLOUR = re.compile(rf"\b({'|'.join(COLOURS)})\b")
-
-
-@lru_cache(maxsize=4096)
-def describe(situation: Situation) -> str:
-    held = "nothing" if situation.carrying == NOTHING else f"the {name(situation.carrying)}"
-    seen = [
-        f"the {DOOR_STATES[state]} {name(thing)}" if is_door(thing) else f"the {name(thing)}"
-        for thing, state in situation.seen
-    ]
-    return (
-        f"Mission: {situation.mission}.\n"
-        f"You carry {held}.\n"
-        f"You have seen {', '.join(seen) or 'nothing'}."
-    )
+Words = tuple[str, ...]  # a task's interchangeable ones
 
 
 def advice_prompt(description: str, remark: str = "") -> str:
@@ -50,44 +20,34 @@ def advantage_remark(advantage: float) -> str:
     return f"The student's last advantage was {sign}."
 
 
-def rating_prompt(instruction: str, views: Array) -> str:
+def rating_prompt(instruction: str, narration: str, words: Words) -> str:
     """Asks about what was seen to happen. It does not tell whether the subgoal counted as met."""
-    return recolour(
-        f"Instruction: {instruction}.\n"
-        f"The student {narrate(views)}.\n"
-        "Did the student follow the instruction? Answer yes or no."
-    )
-
-
-def narrate(views: Array) -> str:
-    """The last thing that the student did in a stretch, from its [steps + 1, 7, 7, 3] views."""
-    visible = things(views)
-    held, faced = visible[:, *HANDS].tolist(), visible[:, *FRONT].tolist()
-    state = views[:, *FRONT, 2].tolist()
-    for t in reversed(range(1, len(views))):
-        if held[t] != held[t - 1] and not is_door(held[t]) and not is_door(held[t - 1]):
-            if held[t] == NOTHING:
-                return f"dropped the {name(held[t - 1])}"
-            return f"picked up the {name(held[t])}"
-        if is_door(faced[t]) and faced[t] == faced[t - 1] and state[t] != state[t - 1]:
-            return f"{'opened' if state[t] == OPEN else 'closed'} the {name(faced[t])}"
-        if t == len(views) - 1 and faced[t] != NOTHING:
-            return f"went to the {name(faced[t])}"
-    new = np.setdiff1d(visible[-1], visible[:-1])
-    return f"explored and found the {name(int(new[-1]))}" if len(new) else "did nothing"
+    question = "Did the student follow the instruction? Answer yes or no."
+    return rename(f"Instruction: {instruction}.\n{narration}\n{question}", words)
 
 
 @lru_cache(maxsize=16384)
-def recolour(text: str) -> str:
-    """Rename colours in the order of their first mention.
+def rename(text: str, words: Words) -> str:
+    """Rename the words in the order of their first mention.
 
-    Texts that differ only in which colour is which become equal, so they can share evidence.
+    Texts that differ only in which of them is which become equal, so they can share evidence.
     """
-    order = list(dict.fromkeys(_COLOUR.findall(text)))
-    return _COLOUR.sub(lambda match: COLOURS[order.index(match[0])], text)
+    order = _mentioned(text, words)
+    return _pattern(words).sub(lambda match: words[order.index(match[0])], text)
 
 
-def restore_colours(instruction: str, prompt: str) -> str:
-    """Give an instruction that follows `recolour(prompt)` the colours of the prompt itself."""
-    order = list(dict.fromkeys(_COLOUR.findall(prompt)))
-    return _COLOUR.sub(lambda match: order[COLOURS.index(match[0])], instruction)
+def restore_names(instruction: str, prompt: str, words: Words) -> str:
+    """Give an instruction that follows `rename(prompt)` the words of the prompt itself."""
+    order = _mentioned(prompt, words)
+    return _pattern(words).sub(lambda match: order[words.index(match[0])], instruction)
+
+
+def _mentioned(text: str, words: Words) -> list[str]:
+    """Those that the text lacks come last."""
+    return list(dict.fromkeys([*_pattern(words).findall(text), *words]))
+
+
+@cache
+def _pattern(words: Words) -> re.Pattern[str]:
+    either = "|".join(map(re.escape, sorted(words, key=len, reverse=True))) or "(?!)"
+    return re.compile(rf"(?<!\w)(?:{either})(?!\w)")

@@ -2,10 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from tandem.recipes.subgoals.world import Array
-
 
 @dataclass(frozen=True)
 class Stretch:
@@ -17,15 +13,12 @@ class Stretch:
     instruction: str
     explored: bool  # the instruction was drawn at random
     met: bool
-    reward: float  # the task's own, which BabyAI gives on an episode's last step
+    rewards: list[float]  # the task's own, for each step
     terminated: bool
     next_situation: str
-    action_before: int
-    actions: list[int]
-    views: bytes  # one more than there are actions
-
-    def view_array(self) -> Array:
-        return np.frombuffer(self.views, np.uint8).reshape(-1, 7, 7, 3)
+    narration: str
+    actions: list[float]  # all steps' in one list
+    inputs: bytes  # the student's, a row for each step
 
 
 @dataclass(frozen=True)
@@ -35,7 +28,7 @@ class RatedStretch(Stretch):
 
 @dataclass(frozen=True)
 class Advantage:
-    """How much better than usual the student fared after an instruction. Colours are renamed."""
+    """How much better than usual the student fared after an instruction. Words are renamed."""
 
     prompt: str
     instruction: str
@@ -46,6 +39,6 @@ class Advantage:
 
 @dataclass(frozen=True)
 class Prompt:
-    """A prompt that the teacher was given, in its real colours."""
+    """A prompt that the teacher was given, in its real words."""
 
     text: str

@@ -7,12 +7,16 @@ import numpy as np
 
 from tandem.datasets.records import Preference
 from tandem.recipes.subgoals.params import Preferences
-from tandem.recipes.subgoals.prompts import recolour, restore_colours
+from tandem.recipes.subgoals.prompts import Words, rename, restore_names
 from tandem.recipes.subgoals.records import Advantage, RatedStretch
 
 
 def make_pairs(
-    advantages: Sequence[Advantage], prompts: Sequence[str], settings: Preferences, seed: int
+    advantages: Sequence[Advantage],
+    prompts: Sequence[str],
+    words: Words,
+    settings: Preferences,
+    seed: int,
 ) -> list[Preference]:
     """Pair each situation's best instruction with those that were clearly worse.
 
@@ -25,7 +29,7 @@ def make_pairs(
             tried[row.prompt].append(row)
     examples: dict[str, list[str]] = defaultdict(list)
     for i in np.random.default_rng(seed).permutation(len(prompts)):
-        examples[recolour(prompts[i])].append(prompts[i])
+        examples[rename(prompts[i], words)].append(prompts[i])
 
     pairs = []
     for situation, rows in tried.items():
@@ -36,7 +40,9 @@ def make_pairs(
             if gap <= max(settings.min_gap * error, 1e-6):
                 continue
             for prompt in examples[situation][: settings.prompts_per_situation]:
-                chosen, rejected = (restore_colours(r.instruction, prompt) for r in (best, row))
+                chosen, rejected = (
+                    restore_names(r.instruction, prompt, words) for r in (best, row)
+                )
                 pairs.append(Preference(prompt, chosen, rejected, gap, error))
     return pairs
 

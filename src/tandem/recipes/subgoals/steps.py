@@ -4,25 +4,30 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from tandem.datasets.records import Preference, read_records, write_records
+from tandem.datasets.records import Preference, read_json, read_records, write_json, write_records
 from tandem.learning.optimizer import resume_adam, save_adam
 from tandem.learning.statistics import known_mean
 from tandem.progress import Ticker
 from tandem.recipes.interface import Job, Pair, Report, untouched
 from tandem.recipes.subgoals import values
+from tandem.recipes.subgoals.distillation import distill
 from tandem.recipes.subgoals.episodes import shards
 from tandem.recipes.subgoals.evaluation import evaluate
 from tandem.recipes.subgoals.gif import play
-from tandem.recipes.subgoals.lesson import School
 from tandem.recipes.subgoals.params import SubgoalsParams
 from tandem.recipes.subgoals.predictor import Predictor
 from tandem.recipes.subgoals.prompts import rating_prompt
 from tandem.recipes.subgoals.records import Advantage, Prompt, RatedStretch, Stretch
+from tandem.recipes.subgoals.rules import Rules
+from tandem.recipes.subgoals.school import School
 from tandem.recipes.subgoals.selection import endorse, make_pairs
 from tandem.recipes.subgoals.student import save_student
+from tandem.recipes.subgoals.teacher import Teacher
 from tandem.recipes.subgoals.training import train_ppo
+from tandem.recipes.subgoals.tryout import try_out
 
 __all__ = [
+    "distill",
     "evaluate",
     "feedback",
     "play",
@@ -31,6 +36,7 @@ __all__ = [
     "rollouts",
     "train_student",
     "train_teacher",
+    "try_out",
     "write_untrained",
 ]
 
@@ -81,12 +87,14 @@ def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
 def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
     """RL feedback gives each instruction an advantage; LLM feedback gives each stretch a rating."""
     # The teacher rates without its adapter: training on instructions wears its yes and no away.
-    settings, teacher = job.params.feedback, School(job).teacher(None)
+    settings, teacher = job.params.feedback, Teacher(job.params.teacher, None, job.cache)
+    words = Rules(job.params.task.level, job.root).interchangeable
+    write_json(out / "words.json", list(words))
     files = sorted(rollouts.glob("*.parquet")) if teacher.settings.kind == "model" else []
     stretches = [stretch for file in files for stretch in read_records(file, Stretch)]
 
     judged = stretches if settings.rl else []
-    worth, advantages = values.estimate(judged, settings.discount, job.seed())
+    worth, advantages = values.estimate(judged, settings.discount, words, job.seed())
     write_records(out / "advantages.parquet", Advantage, advantages)
     write_records(out / "prompts.parquet", Prompt, map(Prompt, sorted({s.prompt for s in judged})))
     if teacher.settings.realtime_feedback:
@@ -94,7 +102,7 @@ def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
 
     rated, ticker = [], Ticker(len(stretches), "stretches rated")
     for stretch in stretches if settings.llm else []:
-        rating = teacher.rate(rating_prompt(stretch.instruction, stretch.view_array()))
+        rating = teacher.rate(rating_prompt(stretch.instruction, stretch.narration, words))
         rated.append(RatedStretch(**vars(stretch), rating=rating))
         ticker.tick(len(rated))
     write_records(out / "ratings.parquet", RatedStretch, rated)
@@ -113,7 +121,8 @@ def preferences(job: Job[SubgoalsParams], feedback: Path, out: Pair) -> Report:
     settings = job.params.preferences
     advantages = read_records(feedback / "advantages.parquet", Advantage)
     prompts = [prompt.text for prompt in read_records(feedback / "prompts.parquet", Prompt)]
-    pairs = make_pairs(advantages, prompts, settings, job.seed("pairs"))
+    words = tuple(read_json(feedback / "words.json"))
+    pairs = make_pairs(advantages, prompts, words, settings, job.seed("pairs"))
     write_records(out.teacher / "pairs.parquet", Preference, pairs)
 
     rated = read_records(feedback / "ratings.parquet", RatedStretch)

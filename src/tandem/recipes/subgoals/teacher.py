@@ -7,8 +7,8 @@ import torch
 
 from tandem.lm.local import LocalModel
 from tandem.recipes.subgoals import params
+from tandem.recipes.subgoals.environments import Array
 from tandem.recipes.subgoals.prompts import VERDICTS
-from tandem.recipes.subgoals.world import Array
 
 
 class Teacher:

@@ -1,22 +1,21 @@
 """PPO on fresh episodes, with imitation of the stretches that the teacher endorsed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tandem.learning.gae import gae
 from tandem.learning.optimizer import descend
-from tandem.learning.ppo import clipped_loss, entropy
+from tandem.learning.ppo import clipped_loss
 from tandem.progress import Ticker
 from tandem.recipes.subgoals.episodes import shards
 from tandem.recipes.subgoals.lesson import Lesson, Step
 from tandem.recipes.subgoals.params import TrainStudent
 from tandem.recipes.subgoals.records import Stretch
-from tandem.recipes.subgoals.student import Student, encode, features
+from tandem.recipes.subgoals.student import Student, Thought
 
 VALUE_WEIGHT = 0.5
 IMITATION_BATCH = 64
@@ -36,37 +35,39 @@ def train_ppo(
     would pay to put off the mission and collect more of them.
     """
     generator = torch.Generator().manual_seed(seed)
-    shown = _demonstrations(endorsed) if endorsed and settings.imitation_weight else None
+    shown = _demonstrations(endorsed, student) if endorsed and settings.imitation_weight else None
     curve, done, ticker = [], 0, Ticker(settings.steps, "steps")
-    success = float("nan")
+    success, kinds = float("nan"), student.actions
     for _, horizon in shards(settings.steps // settings.envs, settings.horizon):
         episodes_before = len(lesson.successes)
         steps = [lesson.step() for _ in range(horizon)]
         batch = Step._make(map(torch.stack, zip(*steps, strict=True)))
         advantages = _advantages(student, batch, settings).flatten()
-        inputs, actions = batch.inputs.flatten(0, 1), batch.actions.flatten()
-        old_log_probs, returns = batch.log_probs.flatten(), advantages + batch.values.flatten()
+        actions, returns = batch.actions.flatten(0, 1), advantages + batch.values.flatten()
+        old_log_probs = kinds.log_prob(batch.policy, batch.actions).flatten()
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
 
         # The endorsed stretches are the parent's, which the student outgrows during the round.
         imitation_weight = settings.imitation_weight * (1 - done / settings.steps)
         for _ in range(settings.epochs):
-            for rows in torch.randperm(len(inputs), generator=generator).split(settings.minibatch):
-                log_probs, values = student(inputs[rows])
-                taken = log_probs.gather(1, actions[rows, None]).squeeze(1)
+            passes = minibatches(student, batch.inputs, batch.fresh, settings.minibatch, generator)
+            for rows, (policy, values, _) in passes:
+                taken = kinds.log_prob(policy, actions[rows])
                 policy_loss = clipped_loss(
                     taken, old_log_probs[rows], advantages[rows], settings.clip
                 )
                 value_loss = (values - returns[rows]).square().mean()
-                spread = entropy(log_probs)
+                spread = kinds.entropy(policy)
                 loss = policy_loss + VALUE_WEIGHT * value_loss - settings.entropy_weight * spread
                 if shown is not None:
                     some = torch.randint(len(shown[0]), (IMITATION_BATCH,), generator=generator)
                     seen, did = (part[some] for part in shown)
-                    loss = loss + imitation_weight * F.nll_loss(student(seen)[0], did)
+                    loss = (
+                        loss - imitation_weight * kinds.log_prob(student(seen).policy, did).mean()
+                    )
                 descend(optimizer, loss, max_norm=0.5)
 
-        done += len(inputs)
+        done += len(actions)
         if ended := list(islice(lesson.successes.values(), episodes_before, None)):
             success = float(np.mean(ended))
         stretches = int((batch.terminated | batch.truncated).sum())
@@ -83,13 +84,31 @@ def train_ppo(
     return curve
 
 
+def minibatches(
+    student: Student, inputs: Tensor, fresh: Tensor, size: int, generator: torch.Generator
+) -> Iterator[tuple[Tensor, Thought]]:
+    """One pass over [time, envs] steps: each minibatch's flat indices, and the student's thoughts.
+
+    A student with a memory gets each environment's steps together and in order.
+    """
+    steps, envs = fresh.shape
+    if not student.units:
+        for rows in torch.randperm(steps * envs, generator=generator).split(size):
+            yield rows, student(inputs.flatten(0, 1)[rows])
+        return
+    for some in torch.randperm(envs, generator=generator).split(max(1, size // steps)):
+        thought = student.unroll(inputs[:, some], fresh[:, some])
+        rows = envs * torch.arange(steps)[:, None] + some
+        yield rows.flatten(), Thought._make(part.flatten(0, 1) for part in thought)
+
+
 @torch.no_grad()
 def _advantages(student: Student, batch: Step, settings: TrainStudent) -> Tensor:
-    rewards = batch.reward + settings.subgoal_bonus * batch.met
+    rewards = settings.reward_weight * batch.reward + settings.subgoal_bonus * batch.met
     return gae(
         rewards,
         batch.values,
-        next_values=student(batch.next_inputs)[1],
+        next_values=student(batch.next_inputs).value,
         terminated=batch.terminated,
         truncated=batch.truncated,
         gamma=settings.gamma,
@@ -97,14 +116,8 @@ def _advantages(student: Student, batch: Step, settings: TrainStudent) -> Tensor
     )
 
 
-def _demonstrations(stretches: Sequence[Stretch]) -> tuple[Tensor, Tensor]:
+def _demonstrations(stretches: Sequence[Stretch], student: Student) -> tuple[Tensor, Tensor]:
     """What the student saw at each step of the stretches, and what it did."""
-    inputs = [
-        features(
-            stretch.view_array()[:-1],
-            np.tile(encode(stretch.instruction), (len(stretch.actions), 1)),
-            np.array([stretch.action_before, *stretch.actions[:-1]]),
-        )
-        for stretch in stretches
-    ]
-    return torch.cat(inputs), torch.tensor([a for s in stretches for a in s.actions])
+    actions = student.actions.restore([x for stretch in stretches for x in stretch.actions])
+    seen = bytearray().join(stretch.inputs for stretch in stretches)
+    return torch.frombuffer(seen, dtype=torch.uint8).view(len(actions), -1), actions

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tandem.datasets.records import read_json, write_json
-from tandem.recipes.subgoals.prompts import recolour
+from tandem.recipes.subgoals.prompts import Words, rename
 from tandem.recipes.subgoals.records import Advantage, Stretch
 
 FILE = "values.json"
@@ -25,9 +25,10 @@ class Values:
 
     discount: float = 1.0
     situations: dict[str, float] = field(default_factory=dict)
+    words: Sequence[str] = ()  # those that are renamed in the situations
 
     def worth(self, situation: str) -> float:
-        return self.situations.get(recolour(situation), 0.0)
+        return self.situations.get(rename(situation, tuple(self.words)), 0.0)
 
     def advantage(self, stretch: Stretch) -> float:
         earned, carried = _backup(stretch, self.discount)
@@ -41,14 +42,14 @@ class Values:
         return cls(**read_json(folder / FILE)) if (folder / FILE).exists() else cls()
 
 
-def pooled(prompt: str, instruction: str) -> tuple[str, str]:
-    """The key under which tries that differ only in their colours count together."""
-    prompt, _, instruction = recolour(f"{prompt}\0{instruction}").partition("\0")
+def pooled(prompt: str, instruction: str, words: Words) -> tuple[str, str]:
+    """The key under which tries that differ only in interchangeable words count together."""
+    prompt, _, instruction = rename(f"{prompt}\0{instruction}", words).rpartition("\0")
     return prompt, instruction
 
 
 def estimate(
-    stretches: Sequence[Stretch], discount: float, seed: int
+    stretches: Sequence[Stretch], discount: float, words: Words, seed: int
 ) -> tuple[Values, list[Advantage]]:
     """Fit values by temporal differences over stretches, and average the errors by instruction.
 
@@ -56,15 +57,17 @@ def estimate(
     the episode. The whole fit is repeated on resampled episodes to show how much of it is noise.
     """
     if not stretches:
-        return Values(discount), []
+        return Values(discount, {}, words), []
     situations: dict[str, int] = {}
     keys: dict[tuple[str, str], int] = {}
     start, end = (
-        np.array([situations.setdefault(recolour(text), len(situations)) for text in texts])
+        np.array([situations.setdefault(rename(text, words), len(situations)) for text in texts])
         for texts in ([s.situation for s in stretches], [s.next_situation for s in stretches])
     )
-    key = np.array([keys.setdefault(pooled(s.prompt, s.instruction), len(keys)) for s in stretches])
+    asked = (pooled(s.prompt, s.instruction, words) for s in stretches)
+    key = np.array([keys.setdefault(texts, len(keys)) for texts in asked])
     earned, carried = np.array([_backup(s, discount) for s in stretches]).T
+    tolerance = _TOLERANCE * max(1.0, np.abs(earned).max())
     episodes, episode = np.unique([s.episode for s in stretches], return_inverse=True)
 
     def fit(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -73,7 +76,7 @@ def estimate(
             return np.bincount(index, weights * amounts, size) / np.maximum(total, 1e-12)
 
         values, change = np.zeros(len(situations)), np.inf
-        while change > _TOLERANCE:  # a contraction, since the discount is below 1
+        while change > tolerance:  # a contraction, since the discount is below 1
             updated = mean_by(start, earned + carried * values[end], len(situations))
             values, change = updated, np.abs(updated - values).max()
         return values, mean_by(key, earned + carried * values[end] - values[start], len(keys))
@@ -82,7 +85,7 @@ def estimate(
     draws = np.random.default_rng(seed).exponential(size=(RESAMPLES, len(episodes)))
     resampled = np.array([fit(weights[episode])[1] for weights in draws])  # a Bayesian bootstrap
     tries = np.bincount(key)
-    return Values(discount, dict(zip(situations, values.tolist(), strict=True))), [
+    return Values(discount, dict(zip(situations, values.tolist(), strict=True)), words), [
         Advantage(*texts, int(tries[k]), float(advantages[k]), resampled[:, k].tolist())
         for texts, k in keys.items()
     ]
@@ -90,5 +93,5 @@ def estimate(
 
 def _backup(stretch: Stretch, discount: float) -> tuple[float, float]:
     """The discounted reward of a stretch, and the weight on the value of where it ended."""
-    steps = len(stretch.actions)
-    return discount ** (steps - 1) * stretch.reward, 0.0 if stretch.terminated else discount**steps
+    earned = sum(discount**step * reward for step, reward in enumerate(stretch.rewards))
+    return earned, 0.0 if stretch.terminated else discount ** len(stretch.rewards)

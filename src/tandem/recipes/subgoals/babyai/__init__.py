@@ -1,0 +1,64 @@
+"""BabyAI's levels (arXiv 1810.08272), as a task like any user's."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tandem.errors import BadInput
+from tandem.params import suggest
+from tandem.recipes.subgoals.babyai import grammar, grid, words
+from tandem.recipes.subgoals.babyai.features import features
+from tandem.recipes.subgoals.babyai.grid import State
+from tandem.recipes.subgoals.task import Task
+
+
+class BabyAI(Task):
+    interchangeable = grid.COLOURS
+    action_names = grid.ACTION_NAMES
+
+    def __init__(self, level: str) -> None:
+        if level not in levels():
+            names = [name for name in levels() if not name.startswith("BabyAI-")]
+            raise BadInput(
+                f"task.level: there is no BabyAI level '{level}', and a task of your own is named "
+                f"as module:Class. {suggest(level, names)}"
+            )
+        self._id = levels()[level]
+
+    def environment(self, render_mode: str | None) -> str:
+        return self._id
+
+    def describe(self, state: State) -> str:
+        return words.describe(state["mission"], grid.carried(state), grid.others(state))
+
+    def subgoals(self, state: State) -> Sequence[str]:
+        return grammar.options(grid.carried(state), grid.others(state))
+
+    def met(self, subgoal: str, state: State) -> bool:
+        return grammar.is_met(subgoal, state)
+
+    def track(self, state: State | None, action: int | None, observation: Any) -> State:
+        return grid.track(state, action, observation)
+
+    def broken(self, subgoal: str, state: State) -> bool:
+        return state["handled"]
+
+    def mission(self, state: State) -> str:
+        return state["mission"]
+
+    def narrate(self, states: Sequence[State]) -> str:
+        return f"The student {words.last_deed([state['view'] for state in states])}."
+
+    def features(self, observations: Sequence[Any], instructions: Sequence[str]) -> Any:
+        return features(np.array([seen["image"] for seen in observations]), instructions)
+
+
+@cache
+def levels() -> dict[str, str]:
+    """envpool's id for each level, by that id and by its short name."""
+    import envpool
+
+    ids = [id_ for id_ in envpool.list_all_envs() if id_.startswith("BabyAI-")]
+    return {id_.split("-")[1]: id_ for id_ in ids} | {id_: id_ for id_ in ids}

@@ -1,0 +1,49 @@
+"""`tandem check` on the text recipes, and what it says of the gate."""
+
+import shutil
+
+import numpy as np
+import pytest
+from helpers import edit_params, git
+
+from tandem import BadInput, create_workspace
+from tandem.params import Promote
+from tandem.recipes.interface import Health
+from tandem.rounds import gate
+from tandem.rounds.checking import POWER, check, smallest_gain
+
+
+@pytest.mark.parametrize("recipe", ["guided", "review"])
+def test_it_tries_the_data_the_models_and_the_reward_and_changes_nothing(base, tmp_path, recipe):
+    root = tmp_path / "workspace"
+    for name in ("data", "task"):
+        shutil.copytree(name, root / name)
+    shared = ("task.prompts", "task.reward", "teacher.model", "student.model")
+    own = base if recipe == "guided" else {key: base[key] for key in shared} | {"student.tokens": 6}
+    workspace = create_workspace(root, recipe, own | {"threads": 1}, tiny=True)
+    before = git(root, "status", "--porcelain", "--ignored", ":!task")
+    said = " ".join(" ".join(check(workspace)).split())
+    assert "training," in said and "Prompt 'Task " in said and "12 answers" in said
+    assert "four times in five" in said and "Warning" not in said
+    assert git(root, "status", "--porcelain", "--ignored", ":!task") == before
+
+    def rewarded_by(name):
+        edit_params(root, {"task.reward": f"guided_rewards:{name}"})
+        return " ".join(check(workspace))
+
+    assert "the same reward" in rewarded_by("zero")
+    with pytest.raises(BadInput, match=r"ZeroDivisionError.* for the prompt 'Task "):
+        rewarded_by("broken")
+
+
+def test_the_gate_finds_the_smallest_gain_as_often_as_is_said():
+    limits = Promote(
+        confidence=0.95, max_drift_from_parent=1, max_drift_from_start=1, max_collapse=1
+    )
+    sound = {role: gate.NewModel(True, Health(0, 0, 0)) for role in gate.ROLES}
+    gain, luck, found = smallest_gain(0.5, 500, limits.confidence), np.random.default_rng(0), []
+    for _ in range(600):
+        rates = {gate.CHAMPION: 0.5} | dict.fromkeys(gate.PAIRINGS, 0.5 + gain)
+        scores = {name: (luck.random(500) < rate).tolist() for name, rate in rates.items()}
+        found.append(gate.decide(scores, sound, limits, seed=0).promoted)
+    assert np.mean(found) == pytest.approx(POWER, abs=0.06)
