@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
+DATA ?= data
 
-.PHONY: setup run test lint pytest learning nights drafts
+.PHONY: setup run test lint pytest learning nights drafts guidance
 
 setup: .venv/.installed
 
@@ -36,6 +37,16 @@ learning: setup
 
 drafts: setup
 	$(BIN)/python benchmarks/review.py
+
+guidance: setup
+	$(BIN)/python benchmarks/guidance.py lock
+	$(BIN)/python benchmarks/guidance.py films --arms mutual --seeds 0 --timed
+	$(BIN)/python benchmarks/guidance.py imdb --data $(DATA) --arms mutual --seeds 1 --timed --second
+	$(BIN)/python benchmarks/guidance.py imdb --data $(DATA) --seeds 1
+	$(BIN)/python benchmarks/guidance.py imdb --data $(DATA) --arms ppo ppo++
+	$(BIN)/python benchmarks/guides.py imdb --data $(DATA)
+	$(BIN)/python benchmarks/guidance.py commongen --data $(DATA) --arms ppo ppo++ --seeds 1
+	$(BIN)/python benchmarks/guidance.py tldr --data $(DATA) --arms ppo++ --seeds 1
 
 nights: setup
 	$(BIN)/python benchmarks/gate.py

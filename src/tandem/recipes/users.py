@@ -4,7 +4,7 @@ import importlib
 import sys
 from pathlib import Path
 
-from tandem.errors import BadInput
+from tandem.errors import BadInput, explain
 
 
 def load_attribute(name: str, root: Path, what: str) -> object:
@@ -13,5 +13,5 @@ def load_attribute(name: str, root: Path, what: str) -> object:
     module, _, attribute = name.partition(":")
     try:
         return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise BadInput(f"cannot load the {what} '{name}' from task/: {error}.") from None
+    except Exception as error:  # the module's own code may raise anything
+        raise BadInput(f"cannot load the {what} '{name}' from task/: {explain(error)}.") from None
