@@ -7,11 +7,17 @@ task:
   level: UnlockPickup       # any BabyAI level, or your own Task in task/ as module:Class
   subgoal_steps: 16         # the student's time for one instruction
   strict: false             # an instruction fails once the student handles anything else
+  held_out: []              # missions with these words, such as [red ball], alone give the score
+  curriculum:
+    levels: []              # easier levels to master first, in order
+    mastery: 0.9            # the success at which the pair moves on
+    rehearsal: 0.25         # share of the steps that goes to mastered levels
 
 teacher:
-  kind: model               # model, random (random subgoals) or none (the student gets the mission)
+  kind: model               # or a control: table, random, or none (the student gets the mission)
   model: google/flan-t5-small  # a Hugging Face name or a folder; encoder-decoder or causal
   temperature: 1.0          # of its choice among the instructions
+  rename: false             # it sees interchangeable words in a fixed order, so prompts recur
   realtime_feedback: false  # tell it the student's latest advantage in its next prompt
 
 student:
@@ -68,6 +74,7 @@ promote:
   max_drift_from_parent: 10.0  # KL in nats, for either model
   max_drift_from_start: 20.0
   max_collapse: 0.98        # 1 is a wholly degenerate model
+  max_forgetting: 0.1       # the success that may be lost on any one level of a curriculum
 
 # No result depends on the last two sections, so changing them reruns nothing.
 night:

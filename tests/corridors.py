@@ -6,6 +6,17 @@ from gymnasium import spaces
 
 from tandem import Task
 
+SMALL = {
+    "rollouts.steps": 0,
+    "student.hidden": 32,
+    "train_student.steps": 4096,
+    "train_student.envs": 16,
+    "train_student.horizon": 16,
+    "train_student.minibatch": 128,
+    "train_student.learning_rate": 0.004,
+    "evaluate.gate_episodes": 8,
+}
+
 
 def picture(side):
     pixels = np.zeros((20, 24, 3), np.uint8)
@@ -93,6 +104,13 @@ class Told(Walk):
 
     def describe(self, state):
         return f"The sign pointed {state['side']}."
+
+
+class Mirror(Walk):
+    """It looks the same, but the other end pays."""
+
+    def environment(self, render_mode):
+        return gym.wrappers.TransformReward(super().environment(render_mode), lambda x: -x)
 
 
 VECTOR, IMAGE, TEXT, TUPLE = (Walk(sign) for sign in ("vector", "image", "text", "tuple"))

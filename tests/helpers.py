@@ -17,6 +17,8 @@ from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Pair
 from tandem.recipes.subgoals import RECIPE
 from tandem.rounds.draft import Draft
+from tandem.rounds.stages import Round
+from tandem.rounds.state import State
 from tandem.tracking.store import open_store
 
 CHECKOUT = Path(__file__).parents[1]
@@ -135,3 +137,20 @@ def tiny_params(overrides=None):
 
 def make_job(folder, overrides=None):
     return Job(tiny_params(overrides), 1, "test", Pair.inside(folder / "none"), folder / "cache")
+
+
+def run_stages(root, overrides):
+    """Each stage gets only the parameters that dvc.yaml declares, so reading another one fails."""
+    if (root / "round/promote").exists():
+        shutil.rmtree(root / "parent")
+        shutil.copytree(root / "round/promote", root / "parent")
+    else:
+        State().save(root / "parent")
+    stages = ParamsFile.read(CHECKOUT / "dvc.yaml").data["stages"]
+    params, reports = tiny_params(overrides), {}
+    for stage in STAGES:
+        declared = params.model_construct(
+            **{k: getattr(params, k) for k in stages[stage]["params"]}
+        )
+        reports[stage] = Round(root, RECIPE, declared, root / "cache").run(stage)
+    return reports

@@ -1,15 +1,13 @@
 """Whole rounds of the recipe in one process: the arms, and that each model learns."""
 
-import shutil
-
 import pytest
 import torch
-from helpers import CHECKOUT, hashes, make_job, tiny_params
+from corridors import SMALL
+from helpers import hashes, make_job, run_stages, tiny_params
 
 from tandem import STAGES
 from tandem.datasets.records import Preference, read_json, read_records
 from tandem.learning.optimizer import resume_adam
-from tandem.params import ParamsFile
 from tandem.recipes.subgoals import RECIPE
 from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.school import School
@@ -18,24 +16,7 @@ from tandem.recipes.subgoals.world import World
 from tandem.rounds.stages import Round
 from tandem.rounds.state import State, origin
 
-DECLARED = ParamsFile.read(CHECKOUT / "dvc.yaml").data["stages"]
 QUICK = {"train_student.steps": 2048, "rollouts.steps": 8192, "preferences.min_gap": 0.5}
-
-
-def run_round(root, overrides):
-    """Each stage gets only the parameters that dvc.yaml declares, so reading another one fails."""
-    if (root / "round/promote").exists():
-        shutil.rmtree(root / "parent")
-        shutil.copytree(root / "round/promote", root / "parent")
-    else:
-        State().save(root / "parent")
-    params, reports = tiny_params(overrides), {}
-    for stage in STAGES:
-        declared = params.model_construct(
-            **{k: getattr(params, k) for k in DECLARED[stage]["params"]}
-        )
-        reports[stage] = Round(root, RECIPE, declared, root / "cache").run(stage)
-    return reports
 
 
 @pytest.mark.parametrize("kind", ["t5", "gpt2"])
@@ -43,7 +24,7 @@ def test_mutual_trains_both_models_round_after_round(tmp_path, models, kind):
     overrides = QUICK | {"teacher.model": models[kind], "teacher.temperature": 30}
     overrides["promote.max_collapse"] = 1  # random weights give every instruction almost nothing
     for number in (1, 2):
-        reports = run_round(tmp_path, overrides)
+        reports = run_stages(tmp_path, overrides)
         assert origin(tmp_path / "round/train_teacher") == number
         assert origin(tmp_path / "round/train_student") == number
         assert reports["train_teacher"].curve[0]["margin"] == pytest.approx(0, abs=1e-4)
@@ -63,7 +44,7 @@ def test_mutual_trains_both_models_round_after_round(tmp_path, models, kind):
     ids=["frozen", "no LLM feedback", "random", "ppo"],
 )
 def test_arms(tmp_path, models, arm, pairs, ratings):
-    reports = run_round(tmp_path, QUICK | {"teacher.model": models["t5"]} | arm)
+    reports = run_stages(tmp_path, QUICK | {"teacher.model": models["t5"]} | arm)
     assert bool(reports["preferences"].metrics["pairs"]) == pairs
     assert bool(reports["feedback"].metrics["rated"]) == ratings
     assert (tmp_path / "round/train_teacher/adapter_model.safetensors").exists() == pairs
@@ -76,7 +57,7 @@ def test_arms(tmp_path, models, arm, pairs, ratings):
 def test_realtime_feedback_reaches_the_next_rounds_prompts(tmp_path, models):
     overrides = QUICK | {"teacher.model": models["t5"], "teacher.realtime_feedback": True}
     for _ in range(2):
-        run_round(tmp_path, overrides)
+        run_stages(tmp_path, overrides)
     stretches = read_records(tmp_path / "round/rollouts/stretches-00000.parquet", Stretch)
     assert any("was positive" in stretch.prompt for stretch in stretches)
     pairs = read_records(tmp_path / "round/preferences/teacher/pairs.parquet", Preference)
@@ -96,7 +77,7 @@ def test_the_reported_steps_are_all_the_steps_taken(tmp_path, monkeypatch):
 
 def test_another_seed_gives_other_data_and_weights(tmp_path):
     for seed in (0, 1):
-        run_round(tmp_path / str(seed), QUICK | {"teacher.kind": "random", "seed": seed})
+        run_stages(tmp_path / str(seed), QUICK | {"teacher.kind": "random", "seed": seed})
     first, second = (hashes(tmp_path / str(seed) / "round") for seed in (0, 1))
     for file in ("rollouts/stretches-00000.parquet", "train_student/model.safetensors"):
         assert first[file] != second[file]
@@ -105,7 +86,7 @@ def test_another_seed_gives_other_data_and_weights(tmp_path):
 @pytest.mark.parametrize(("learning_rate", "learns"), [(0.001, True), (0, False)])
 def test_ppo_learns_the_papers_level_and_a_control_does_not(tmp_path, learning_rate, learns):
     overrides = {"teacher.kind": "none", "train_student.learning_rate": learning_rate}
-    reports = run_round(tmp_path, overrides | {"train_student.steps": 24576})
+    reports = run_stages(tmp_path, overrides | {"train_student.steps": 24576})
     assert reports["promote"].metrics["promoted"] == learns
     assert (reports["promote"].metrics["score"] > 0.8) == learns
 
@@ -114,22 +95,32 @@ def test_ppo_learns_the_papers_level_and_a_control_does_not(tmp_path, learning_r
 def test_the_student_imitates_the_endorsed_stretches(tmp_path, weight, imitates):
     job = make_job(tmp_path, {"teacher.kind": "random", "train_student.imitation_weight": weight})
     school = School(job)
-    lesson = school.lesson(job.parent, "training", 0, 64, repeat=True, record=True)
+    course = school.course(job.parent, 0, 64, record=True)
     for _ in range(100):
-        inputs = lesson.step().inputs
-    useless = 6
-    shown = [Stretch(**vars(s) | {"actions": [useless] * len(s.rewards)}) for s in lesson.stretches]
+        inputs = course.step().inputs
+    useless, done = 6, course.stretches(0)
+    shown = [Stretch(**vars(s) | {"actions": [useless] * len(s.rewards)}) for s in done]
     student = school.student(job.parent.student)
     optimizer = resume_adam(student, 0.001, tmp_path)
-    train_ppo(student, optimizer, lesson, shown, job.params.train_student, seed=0)
+    train_ppo(student, optimizer, course, shown, job.params.train_student, seed=0)
     with torch.no_grad():
         assert (student(inputs).policy[:, useless].exp().mean().item() > 0.5) == imitates
 
 
 def test_the_real_teacher_learns_from_the_student_and_endorses_what_was_done_well(tmp_path):
     overrides = {"rollouts.steps": 16384, "train_student.steps": 0, "train_teacher.steps": 8}
-    reports = run_round(tmp_path, overrides)
+    reports = run_stages(tmp_path, overrides)
     met = reports["rollouts"].metrics["subgoals_met"]
     assert reports["preferences"].metrics["endorsed_met"] > 2 * met
     assert reports["train_teacher"].curve[-1]["loss"] < 0.3
     assert reports["train_teacher"].curve[-1]["accuracy"] == 1
+
+
+def test_a_table_learns_from_the_same_feedback_with_no_language_model(tmp_path):
+    told = SMALL | {"task.level": "corridors:Told", "train_student.reward_weight": 0}
+    table = {"teacher.kind": "table", "teacher.model": "never/loaded", "rollouts.steps": 8192}
+    for _ in range(2):
+        reports = run_stages(tmp_path, told | table | {"train_teacher.steps": 64})
+    assert reports["promote"].metrics["score"] > 0.9
+    said = {row["prompt"].split(".")[0]: row["new_says"] for row in reports["evaluate"].samples}
+    assert said == {f"The sign pointed {side}": f"go {side}" for side in ("left", "right")}

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import make_job
 
+from tandem import BadInput
 from tandem.recipes.subgoals import prompts
 from tandem.recipes.subgoals.babyai import BabyAI, levels
 from tandem.recipes.subgoals.babyai.features import features
@@ -154,6 +155,8 @@ def test_no_step_is_spent_on_a_reset_and_no_stretch_joins_two_episodes(tmp_path)
 
 def test_every_level_can_be_played(tmp_path):
     names = [level for level in levels() if not level.startswith("BabyAI-")]
+    with pytest.raises(BadInput, match="never finishes"):
+        BabyAI(names.pop(names.index("SynthS5R2")))
     assert len(names) > 90
     for level in names:
         lesson, _ = play(tmp_path, 20, {"task.level": level}, envs=2)
@@ -204,3 +207,34 @@ def test_the_students_latest_advantage_is_in_the_teachers_next_prompt(tmp_path):
             assert "advantage" not in stretch.prompt
         latest[stretch.episode] = stretch
     assert len(signs) == 2
+
+
+def test_in_a_crowded_level_the_options_give_nothing_away():
+    task = BabyAI("GoToLocal")
+    found, lost = (state_of(view(far=x), "go to the red key") for x in (RED_KEY, BLUE_BOX))
+    assert task.describe(found) == task.describe(lost) and "box" not in task.describe(lost)
+    assert task.subgoals(found) == task.subgoals(state_of(view(), "go to a grey ball"))
+    assert len(task.subgoals(found)) == 1 + 2 * 18
+
+
+def test_a_locked_door_counts_as_blocked_until_its_obstacle_is_carried():
+    def after(state, **cells):
+        return track(state, 0, {"image": view(**cells)})
+
+    task, state = BabyAI("BlockedUnlockPickup"), state_of(view(beside=BLUE_BOX, far=LOCKED))
+    assert task.describe(after(state)).endswith("The blue box blocks the red door.")
+    assert "blocks" not in task.describe(after(state, hands=BLUE_BOX))
+    assert "blocks" not in task.describe(state_of(view(beside=RED_KEY, far=LOCKED)))
+
+
+def test_with_rename_the_model_is_asked_once_and_each_option_keeps_its_score(tmp_path, models):
+    def teacher(rename):
+        job = make_job(tmp_path, {"teacher.model": models["t5"], "teacher.rename": rename})
+        return School(job).teacher(None)
+
+    asked = teacher(False).log_probs("the red key", ("go to the green box", "go to the red key"))
+    renaming = teacher(True)
+    for colour in ("grey", "blue"):
+        offered = f"go to the {colour} key", "go to the red box"
+        assert renaming.log_probs(f"the {colour} key", offered).tolist() == asked[::-1].tolist()
+    assert renaming._score.cache_info().misses == 1

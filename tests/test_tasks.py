@@ -8,6 +8,7 @@ import corridors
 import numpy as np
 import pytest
 import torch
+from corridors import SMALL
 from gymnasium import spaces
 from helpers import make_job, tiny_params
 from PIL import Image
@@ -20,17 +21,6 @@ from tandem.recipes.subgoals.school import School
 from tandem.recipes.subgoals.tryout import try_out
 from tandem.rounds.stages import Round
 from tandem.rounds.state import State
-
-SMALL = {
-    "rollouts.steps": 0,
-    "student.hidden": 32,
-    "train_student.steps": 4096,
-    "train_student.envs": 16,
-    "train_student.horizon": 16,
-    "train_student.minibatch": 128,
-    "train_student.learning_rate": 0.004,
-    "evaluate.gate_episodes": 8,
-}
 
 
 def score_after_training(folder, level, overrides=None):

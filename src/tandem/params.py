@@ -36,6 +36,7 @@ class Promote(Section):
     max_drift_from_parent: float = Field(gt=0)
     max_drift_from_start: float = Field(gt=0)
     max_collapse: float = Field(gt=0, le=1)
+    max_forgetting: Weight = 0.1  # only for a recipe whose gate has several levels
 
 
 class Imitation(Section):

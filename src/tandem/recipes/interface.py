@@ -77,6 +77,8 @@ class Evaluation:
     yardstick: str = ""  # differs whenever the fixed cases or their reward do
     metrics: dict[str, float] = field(default_factory=dict)  # the recipe's own, of the candidate
     note: str = ""
+    # For each named pair, its mean on the gate's cases of each level, none of which it may forget.
+    levels: dict[str, dict[str, float]] = field(default_factory=dict)
     example: dict[str, Any] = field(default_factory=dict)  # an input for the predictor
 
 

@@ -57,39 +57,42 @@ class NewModel:
 
 
 def decide(
-    scores: Mapping[str, Sequence[float]], new: Mapping[str, NewModel], limits: Promote, seed: int
+    scores: Mapping[str, Sequence[float]],
+    new: Mapping[str, NewModel],
+    limits: Promote,
+    seed: int,
+    levels: Mapping[str, Mapping[str, float]] | None = None,
 ) -> Verdict:
-    """`scores` are the gate's cases for each pairing and the champion. `new` holds the models that
-    this round trained, by role.
+    """`scores` are the gate's cases for each pairing and the champion, and `levels` their means on
+    each level of a curriculum. `new` holds the models that this round trained, by role.
     """
     objections = {role: why for role, model in new.items() if (why := model.objection(limits))}
     remarks = [f"the new {role} {why}" for role, why in objections.items()]
     remarks += [f"the {role} was not trained" for role in ROLES if role not in new]
     sound = set(new) - set(objections)
     entrants = [name for name, roles in PAIRINGS.items() if roles and sound.issuperset(roles)]
-    finite = [name for name in entrants if np.isfinite(scores[name]).all()]
-    remarks += [
-        f"{_label(name)} scored what is not finite" for name in entrants if name not in finite
-    ]
+    faults = {name: why for name in entrants if (why := _fault(name, scores, levels or {}, limits))}
+    remarks += [f"{_label(name)} {why}" for name, why in faults.items()]
+    fit = [name for name in entrants if name not in faults]
 
     def verdict(champion: str, training: str, reason: str, p: float = math.nan) -> Verdict:
         opening = "Refused" if champion == CHAMPION else "Promoted"
         return Verdict(champion, training, f"{opening}: {'; '.join([reason, *remarks])}.", p)
 
-    if not finite:
+    if not fit:
         return verdict(CHAMPION, PARENT, "there is no sound new model to test")
     if not np.isfinite(scores[CHAMPION]).all():
-        return verdict(CHAMPION, finite[0], "the champion's own scores are not finite")
+        return verdict(CHAMPION, fit[0], "the champion's own scores are not finite")
 
     def p(name: str, other: str) -> float:
         return p_better(scores[name], scores[other], seed)
 
     # Both new models are kept, unless dropping one is clearly better.
     alpha = 1 - limits.confidence
-    best = max(finite, key=lambda name: float(np.mean(scores[name])))
-    entrant = best if p(best, finite[0]) <= alpha else finite[0]
+    best = max(fit, key=lambda name: float(np.mean(scores[name])))
+    entrant = best if p(best, fit[0]) <= alpha else fit[0]
     # Any of the entrants might have been chosen, so they share the allowed error (Bonferroni).
-    p_value = min(1.0, p(entrant, CHAMPION) * len(finite))
+    p_value = min(1.0, p(entrant, CHAMPION) * len(fit))
 
     facts = (
         f"{_label(entrant)} scored {np.mean(scores[entrant]):.3f} against the champion's "
@@ -103,6 +106,21 @@ def decide(
         worse = f"{facts}, worse {test}, so training restarts from the champion"
         return verdict(CHAMPION, CHAMPION, worse, p_value)
     return verdict(CHAMPION, entrant, f"{facts}, no clear gain {test} ({shown})", p_value)
+
+
+def _fault(
+    pairing: str,
+    scores: Mapping[str, Sequence[float]],
+    levels: Mapping[str, Mapping[str, float]],
+    limits: Promote,
+) -> str:
+    """Why the guards refuse a pairing of sound models, or nothing."""
+    if not np.isfinite(scores[pairing]).all():
+        return "scored what is not finite"
+    for level, before in levels.get(CHAMPION, {}).items():
+        if before - (now := levels[pairing][level]) > limits.max_forgetting:
+            return f"has forgotten {level} ({now:.3f} against the champion's {before:.3f})"
+    return ""
 
 
 def _label(pairing: str) -> str:

@@ -91,8 +91,9 @@ class Round:
             again = self._recipe.steps.evaluate(job, self._new, untrained)
             fixed[_UNTRAINED] = list(map(float, again.fixed[_UNTRAINED]))
         health = {role: vars(getattr(result, role)) for role in gate.ROLES}
-        found = {"gate": cases, "fixed": fixed, "health": health, "yardstick": result.yardstick}
-        for name, value in found.items():
+        levels = {name: result.levels.get(same, {}) for name, same in plays_as.items()}
+        found = {"gate": cases, "fixed": fixed, "health": health, "levels": levels}
+        for name, value in {**found, "yardstick": result.yardstick}.items():
             write_json(out / f"{name}.json", value)
 
         write_json(self._root / EXAMPLE, result.example)
@@ -101,6 +102,7 @@ class Round:
         write_json(show / EPISODES, list(map(asdict, episodes)))
 
         metrics = {f"gate_{name}": float(np.mean(x)) for name, x in cases.items()}
+        metrics |= {f"gate_level_{n}": x for n, x in enumerate(levels[gate.CANDIDATE].values(), 1)}
         for name in pairs:
             metrics |= estimate(fixed[name]).named(f"fixed_{name}")
         for role in gate.ROLES:
@@ -110,9 +112,9 @@ class Round:
 
     def promote(self, job: Job[Any], out: Path) -> Report:
         """Pass the gate's verdict on as the next round's parent."""
-        cases, fixed, health = (
+        cases, fixed, health, levels = (
             read_numbers(self._data / "evaluate" / f"{name}.json")
-            for name in ("gate", "fixed", "health")
+            for name in ("gate", "fixed", "health", "levels")
         )
         new = {
             role: gate.NewModel(_is_finite(model), Health(**health[role]))
@@ -123,7 +125,7 @@ class Round:
         for name in cases:
             if not np.isfinite(fixed[name]).all():
                 cases[name] = [np.nan]
-        verdict = gate.decide(cases, new, self._params.promote, job.seed())
+        verdict = gate.decide(cases, new, self._params.promote, job.seed(), levels)
 
         pairs = self._pairs()
         for name, target in (

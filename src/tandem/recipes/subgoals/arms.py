@@ -15,6 +15,7 @@ def arms(params: SubgoalsParams) -> dict[str, dict[str, Any]]:
         "frozen": mutual | {"feedback.rl": False},
         "unrated": mutual | {"feedback.llm": False},
         "prompt": mutual | {"teacher.realtime_feedback": True, "train_teacher.steps": 0},
+        "table": mutual | {"teacher.kind": "table"},
         "random": alone | {"teacher.kind": "random"},
         # The task's reward is all that it has. That comes late, so it gets a longer horizon.
         "ppo": alone

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from tandem.learning.ppo import kl
+from tandem.learning.statistics import known_mean
 from tandem.progress import say
 from tandem.recipes.interface import Evaluation, Health, Job, Pair
+from tandem.recipes.subgoals.curriculum import reached
 from tandem.recipes.subgoals.lesson import Lesson
 from tandem.recipes.subgoals.params import SubgoalsParams
 from tandem.recipes.subgoals.plain import plain
@@ -24,25 +25,35 @@ Question = tuple[str, tuple[str, ...]]
 
 def evaluate(job: Job[SubgoalsParams], new: Pair, pairs: Mapping[str, Pair]) -> Evaluation:
     school, settings = School(job), job.params.evaluate
-    gate, fixed = {}, {}
+    # The gate tries every level that the round trained on. The score is always `task.level`'s.
+    task, levels = job.params.task, reached(job.params.task, job.parent.student)
+    gate, fixed, by_level = {}, {}, dict[str, dict[str, float]]()
     for name, pair in pairs.items():
-        gate[name] = school.successes(pair, "gate", job.seed(), settings.gate_episodes)
-        fixed[name] = school.scores(pair)
-        say(f"    {name.replace('_', ' ')}: success {np.mean(fixed[name]):.3f}")
+        won = [
+            school.successes(pair, "gate", job.seed(), settings.gate_episodes, x) for x in levels
+        ]
+        gate[name], fixed[name] = [x for each in won for x in each], school.scores(pair)
+        means = dict(zip(levels, map(known_mean, won), strict=True))
+        by_level[name] = means if task.curriculum.levels else {}
+        on_each = "".join(f", {level} {mean:.3f}" for level, mean in by_level[name].items())
+        say(f"    {name.replace('_', ' ')}: success {known_mean(fixed[name]):.3f}{on_each}")
 
-    questions, inputs = _probe(school.lesson(new, "gate", job.seed("probe"), PROBE_EPISODES))
+    probe = school.lesson(new, "gate", job.seed("probe"), PROBE_EPISODES, levels[-1])
+    questions, inputs = _probe(probe)
     teachers = [school.teacher(folder) for folder in (new.teacher, job.parent.teacher, None)]
     students = [school.student(folder) for folder in (new.student, job.parent.student, None)]
-    if job.params.teacher.kind != "model":
+    if not job.params.teacher.learns:
         questions = []
     advice = [_advice(teachers[1], teachers[0], question) for question in questions]
+    scored = task.model_dump(exclude={"curriculum"})
     return Evaluation(
         dict(gate),
         dict(fixed),
         _teacher_health(teachers, questions),
         _student_health(students, inputs),
         samples=sorted(advice, key=lambda row: row["parent_says"] == row["new_says"]),
-        yardstick=f"{job.params.task} episodes={settings.episodes} seed={job.params.seed}",
+        yardstick=f"{scored} episodes={settings.episodes} seed={job.params.seed}",
+        levels=by_level,
         example={"observation": plain(school.setting.environments.example), "memory": ""},
     )
 

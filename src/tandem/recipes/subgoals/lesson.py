@@ -71,7 +71,7 @@ class Lesson:
         self._realtime = teacher.settings.realtime_feedback
         self._rng = np.random.default_rng(seed)
 
-        self.active = np.arange(world.size)
+        self.active, self.steps = np.arange(world.size), 0
         self.stretches: list[Stretch] = []
         self.successes: dict[int, bool] = {}  # by the number of the episode, as they end
         self.underway: dict[int, _Underway] = {}
@@ -93,6 +93,7 @@ class Lesson:
         )
         result = self.world.step(ids, actions)
         self._ages[ids] += 1
+        self.steps += len(ids)
         met, broken = self._judge(ids)
         ended = result.terminated | result.truncated
         terminated = met | broken | result.terminated

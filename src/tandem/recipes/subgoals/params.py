@@ -1,7 +1,7 @@
 """The recipe's sections of params.yaml. The defaults and their comments are in that file."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,17 +10,36 @@ from tandem.lm.hub import check_model
 from tandem.params import Count, CountOrZero, Params, Positive, Section, Share, Weight
 
 
+class Curriculum(Section):
+    levels: list[str]
+    mastery: Share
+    rehearsal: float = Field(ge=0, lt=1)
+
+
 class Task(Section):
     level: str
     subgoal_steps: Count
     strict: bool
+    held_out: list[Annotated[str, Field(min_length=1)]]
+    curriculum: Curriculum
+
+    @model_validator(mode="after")
+    def _no_level_twice(self) -> Self:
+        if len({*self.curriculum.levels, self.level}) <= len(self.curriculum.levels):
+            raise ValueError("curriculum.levels may hold no level twice, nor task.level itself.")
+        return self
 
 
 class Teacher(Section):
-    kind: Literal["model", "random", "none"]
+    kind: Literal["model", "table", "random", "none"]
     model: str
     temperature: Positive
+    rename: bool
     realtime_feedback: bool
+
+    @property
+    def learns(self) -> bool:
+        return self.kind in ("model", "table")
 
 
 class Student(Section):
@@ -105,9 +124,14 @@ def check(params: SubgoalsParams) -> None:
     from tandem.recipes.subgoals.environments import Environments
     from tandem.recipes.subgoals.rules import Rules
 
-    Environments(rules := Rules(params.task.level, Path()))
-    if params.task.strict and not rules.defines("broken"):
-        raise rules.fault("there is no method broken(), which task.strict needs.")
+    keys = dict.fromkeys(params.task.curriculum.levels, "task.curriculum.levels")
+    for level, key in {params.task.level: "task.level", **keys}.items():
+        try:
+            Environments(rules := Rules(level, Path()))
+        except BadInput as error:
+            raise BadInput(str(error).replace("task.level", key, 1)) from None
+        if params.task.strict and not rules.defines("broken"):
+            raise rules.fault("there is no method broken(), which task.strict needs.")
     if params.teacher.kind == "none" and not params.train_student.reward_weight:
         raise BadInput("train_student.reward_weight: with no teacher, 0 leaves nothing to learn.")
     if params.teacher.kind == "model":

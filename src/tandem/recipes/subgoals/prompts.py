@@ -32,7 +32,12 @@ def rename(text: str, words: Words) -> str:
 
     Texts that differ only in which of them is which become equal, so they can share evidence.
     """
-    order = _mentioned(text, words)
+    return rename_like(text, text, words)
+
+
+def rename_like(text: str, prompt: str, words: Words) -> str:
+    """Rename the words as `rename(prompt)` does."""
+    order = _mentioned(prompt, words)
     return _pattern(words).sub(lambda match: words[order.index(match[0])], text)
 
 
@@ -42,6 +47,7 @@ def restore_names(instruction: str, prompt: str, words: Words) -> str:
     return _pattern(words).sub(lambda match: order[words.index(match[0])], instruction)
 
 
+@lru_cache(maxsize=64)
 def _mentioned(text: str, words: Words) -> list[str]:
     """Those that the text lacks come last."""
     return list(dict.fromkeys([*_pattern(words).findall(text), *words]))

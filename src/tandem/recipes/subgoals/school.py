@@ -1,10 +1,12 @@
-"""Sets up lessons for any pair. The task and each model are loaded once."""
+"""Sets up lessons for any pair. Each level and each model is loaded once."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tandem.recipes.interface import Job, Pair
+from tandem.recipes.subgoals import curriculum
 from tandem.recipes.subgoals.episodes import Purpose, episode_seeds, shards
 from tandem.recipes.subgoals.lesson import Lesson
 from tandem.recipes.subgoals.params import SubgoalsParams
@@ -17,14 +19,17 @@ from tandem.seeds import derive
 
 
 class School:
-    """A new lesson may take over the last one's environments, so hold one at a time."""
+    """A new lesson may take over the environments of its level's last, so hold one at a time."""
 
     def __init__(self, job: Job[SubgoalsParams]) -> None:
         params = self._params = job.params
         setting = self.setting = Setting(Rules(params.task.level, job.root))
+        self._settings = {x: Setting(Rules(x, job.root)) for x in params.task.curriculum.levels}
+        for easier in self._settings.values():
+            easier.require_like(setting)
 
         def teacher(folder: Path | None) -> Teacher:
-            return Teacher(params.teacher, folder, job.cache)
+            return Teacher(params.teacher, folder, job.cache, setting.rules.interchangeable)
 
         def student(folder: Path | None) -> Student:
             shape = setting.senses.layout, setting.actions, params.student
@@ -33,26 +38,57 @@ class School:
         self.teacher, self.student = cache(teacher), cache(student)
 
     def lesson(
-        self, pair: Pair, purpose: Purpose, seed: int, size: int, render: bool = False, **mode: Any
+        self,
+        pair: Pair,
+        purpose: Purpose,
+        seed: int,
+        size: int,
+        level: str = "",
+        render: bool = False,
+        **mode: Any,
     ) -> Lesson:
+        """On `task.level`, unless `level` is one of the curriculum's."""
+        setting, task = self._settings.get(level, self.setting), self._params.task
+        seeds = episode_seeds(purpose, derive(seed, "episodes"), size)
         return Lesson(
-            World(self.setting, episode_seeds(purpose, derive(seed, "episodes"), size), render),
+            World(setting, seeds, render, tuple(task.held_out), purpose == "score"),
             self.teacher(pair.teacher),
             self.student(pair.student),
             Values.load(pair.student),
-            task=self._params.task,
+            task=task,
             seed=seed,
             **mode,
         )
 
-    def successes(self, pair: Pair, purpose: Purpose, seed: int, count: int) -> list[float]:
-        found = []
+    def course(self, pair: Pair, seed: int, size: int, **mode: Any) -> curriculum.Course:
+        """Endless training on the pair's level, with a share for those that it has mastered."""
+        task = self._params.task
+        seats = curriculum.seats(
+            curriculum.reached(task, pair.student), size, task.curriculum.rehearsal
+        )
+        lessons = [
+            self.lesson(
+                pair, "training", derive(seed, n) if n else seed, count, level, repeat=True, **mode
+            )
+            for n, (level, count) in enumerate(seats.items())
+        ]
+        return curriculum.Course(lessons)
+
+    def played(
+        self, pair: Pair, purpose: Purpose, seed: int, count: int, level: str = ""
+    ) -> Iterator[Lesson]:
+        """Lessons of so many episodes in all, each played to its end."""
         for shard, size in shards(count, self.setting.environments.at_once):
-            lesson = self.lesson(pair, purpose, derive(seed, shard), size)
+            lesson = self.lesson(pair, purpose, derive(seed, shard), size, level)
             while len(lesson.active):
                 lesson.step()
-            found += [float(lesson.successes[episode]) for episode in range(size)]
-        return found
+            yield lesson
+
+    def successes(
+        self, pair: Pair, purpose: Purpose, seed: int, count: int, level: str = ""
+    ) -> list[float]:
+        lessons = self.played(pair, purpose, seed, count, level)
+        return [float(won) for lesson in lessons for _, won in sorted(lesson.successes.items())]
 
     def scores(self, pair: Pair) -> list[float]:
         """On the fixed held-out episodes."""

@@ -1,7 +1,6 @@
 """One round of the recipe, from top to bottom."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from tandem.datasets.records import Preference, read_json, read_records, write_json, write_records
@@ -9,19 +8,20 @@ from tandem.learning.optimizer import resume_adam, save_adam
 from tandem.learning.statistics import known_mean
 from tandem.progress import Ticker
 from tandem.recipes.interface import Job, Pair, Report, untouched
-from tandem.recipes.subgoals import values
+from tandem.recipes.subgoals import curriculum, values
 from tandem.recipes.subgoals.distillation import distill
 from tandem.recipes.subgoals.episodes import shards
 from tandem.recipes.subgoals.evaluation import evaluate
 from tandem.recipes.subgoals.gif import play
 from tandem.recipes.subgoals.params import SubgoalsParams
 from tandem.recipes.subgoals.predictor import Predictor
-from tandem.recipes.subgoals.prompts import rating_prompt
+from tandem.recipes.subgoals.prompts import rating_prompt, rename
 from tandem.recipes.subgoals.records import Advantage, Prompt, RatedStretch, Stretch
 from tandem.recipes.subgoals.rules import Rules
 from tandem.recipes.subgoals.school import School
 from tandem.recipes.subgoals.selection import endorse, make_pairs
 from tandem.recipes.subgoals.student import save_student
+from tandem.recipes.subgoals.table import Table
 from tandem.recipes.subgoals.teacher import Teacher
 from tandem.recipes.subgoals.training import train_ppo
 from tandem.recipes.subgoals.tryout import try_out
@@ -49,34 +49,29 @@ SAMPLES = 24
 def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
     """The parent pair plays. Some instructions are random, so that every option gets tried."""
     settings, school = job.params.rollouts, School(job)
-    steps = 0
+    steps = episodes = 0
     successes: list[bool] = []
     met: list[bool] = []
     ticker = Ticker(settings.steps, "steps")
     for shard, horizon in shards(settings.steps // SHARD_ENVS, SHARD_HORIZON):
-        lesson = school.lesson(
-            job.parent,
-            "training",
-            job.seed(shard),
-            SHARD_ENVS,
-            explore=settings.explore,
-            repeat=True,
-            record=True,
+        course = school.course(
+            job.parent, job.seed(shard), SHARD_ENVS, explore=settings.explore, record=True
         )
         for _ in range(horizon):
-            steps += len(lesson.step().actions)
+            steps += len(course.step().actions)
             ticker.tick(steps)
-        first = shard * SHARD_ENVS * SHARD_HORIZON  # no shard has more episodes than steps
-        stretches = [replace(s, episode=first + s.episode) for s in lesson.stretches]
+        # No shard has more episodes than steps.
+        stretches = course.stretches(first=shard * SHARD_ENVS * SHARD_HORIZON)
         write_records(out / f"stretches-{shard:05}.parquet", Stretch, stretches)
-        successes += lesson.successes.values()
+        episodes += course.episodes()
+        successes += course.successes.values()
         met += [stretch.met for stretch in stretches]
     if not steps:
         write_records(out / "stretches-00000.parquet", Stretch, [])
     return Report(
         {
             "env_steps": steps,
-            "episodes": len(successes),
+            "episodes": episodes,
             "stretches": len(met),
             "success": known_mean(successes),
             "subgoals_met": known_mean(met),
@@ -86,22 +81,23 @@ def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
 
 def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
     """RL feedback gives each instruction an advantage; LLM feedback gives each stretch a rating."""
+    settings, words = job.params.feedback, Rules(job.params.task.level, job.root).interchangeable
     # The teacher rates without its adapter: training on instructions wears its yes and no away.
-    settings, teacher = job.params.feedback, Teacher(job.params.teacher, None, job.cache)
-    words = Rules(job.params.task.level, job.root).interchangeable
+    teacher = Teacher(job.params.teacher, None, job.cache, words)
     write_json(out / "words.json", list(words))
-    files = sorted(rollouts.glob("*.parquet")) if teacher.settings.kind == "model" else []
+    files = sorted(rollouts.glob("*.parquet")) if teacher.settings.learns else []
     stretches = [stretch for file in files for stretch in read_records(file, Stretch)]
 
     judged = stretches if settings.rl else []
     worth, advantages = values.estimate(judged, settings.discount, words, job.seed())
     write_records(out / "advantages.parquet", Advantage, advantages)
-    write_records(out / "prompts.parquet", Prompt, map(Prompt, sorted({s.prompt for s in judged})))
+    asked = {rename(s.prompt, words) if teacher.settings.rename else s.prompt for s in judged}
+    write_records(out / "prompts.parquet", Prompt, map(Prompt, sorted(asked)))
     if teacher.settings.realtime_feedback:
         worth.save(out)
 
     rated, ticker = [], Ticker(len(stretches), "stretches rated")
-    for stretch in stretches if settings.llm else []:
+    for stretch in stretches if settings.llm and teacher.settings.kind == "model" else []:
         rating = teacher.rate(rating_prompt(stretch.instruction, stretch.narration, words))
         rated.append(RatedStretch(**vars(stretch), rating=rating))
         ticker.tick(len(rated))
@@ -145,6 +141,11 @@ def train_teacher(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
     if not pairs or not settings.steps:
         why = "train_teacher.steps is 0" if pairs else "there are no preference pairs"
         return untouched("teacher", why)
+    if job.params.teacher.kind == "table":
+        table = Table(job.parent.teacher, Rules(job.params.task.level, job.root).interchangeable)
+        curve = table.train(pairs, settings.steps, settings.beta)
+        table.save(out)
+        return Report({"steps": len(curve)}, curve)
 
     from tandem.lm.adapter import ensure_adapter, save_adapter
     from tandem.lm.finetune import train_dpo
@@ -178,15 +179,33 @@ def train_student(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
 
     student = school.student(job.parent.student)
     optimizer = resume_adam(student, settings.learning_rate, job.parent.student)
-    lesson = school.lesson(
-        job.parent, "training", job.seed(), settings.envs, explore=settings.explore, repeat=True
-    )
+    course = school.course(job.parent, job.seed(), settings.envs, explore=settings.explore)
     endorsed = read_records(data / "endorsed.parquet", RatedStretch)
-    curve = train_ppo(student, optimizer, lesson, endorsed, settings, job.seed("updates"))
+    curve = train_ppo(student, optimizer, course, endorsed, settings, job.seed("updates"))
     save_student(student, out)
     save_adam(optimizer, out)
     _pass_on_values(data, out)
-    return Report({"env_steps": curve[-1]["step"], "episodes": len(lesson.successes)}, curve)
+    report = Report({"env_steps": curve[-1]["step"], "episodes": course.episodes()}, curve)
+    if job.params.task.curriculum.levels:
+        _examine(job, school, Pair(job.parent.teacher, out), report)
+    return report
+
+
+def _examine(job: Job[SubgoalsParams], school: School, pair: Pair, report: Report) -> None:
+    """A pair that has mastered its level moves on. The exam's episodes count as training's."""
+    task = job.params.task
+    *mastered, level = curriculum.reached(task, job.parent.student)
+    report.note = f"The pair trained on {level}."
+    if level != task.level:
+        exam = [*school.played(pair, "training", job.seed("exam"), curriculum.EXAM_EPISODES, level)]
+        success = known_mean([won for lesson in exam for won in lesson.successes.values()])
+        report.metrics["env_steps"] += sum(lesson.steps for lesson in exam)
+        report.metrics["episodes"] += curriculum.EXAM_EPISODES
+        mastered += [level] if success >= task.curriculum.mastery else []
+        verdict = "moves on" if level in mastered else "stays there"
+        report.note = f"The pair succeeds in {success:.0%} of {level}, so it {verdict}."
+    curriculum.save_mastered(mastered, pair.student)
+    report.metrics["levels_mastered"] = len(mastered)
 
 
 def write_untrained(job: Job[SubgoalsParams], role: str, out: Path) -> None:

@@ -11,8 +11,9 @@ from tandem.learning.gae import gae
 from tandem.learning.optimizer import descend
 from tandem.learning.ppo import clipped_loss
 from tandem.progress import Ticker
+from tandem.recipes.subgoals.curriculum import Course
 from tandem.recipes.subgoals.episodes import shards
-from tandem.recipes.subgoals.lesson import Lesson, Step
+from tandem.recipes.subgoals.lesson import Step
 from tandem.recipes.subgoals.params import TrainStudent
 from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.student import Student, Thought
@@ -24,7 +25,7 @@ IMITATION_BATCH = 64
 def train_ppo(
     student: Student,
     optimizer: torch.optim.Adam,
-    lesson: Lesson,
+    course: Course,
     endorsed: Sequence[Stretch],
     settings: TrainStudent,
     seed: int,
@@ -39,8 +40,8 @@ def train_ppo(
     curve, done, ticker = [], 0, Ticker(settings.steps, "steps")
     success, kinds = float("nan"), student.actions
     for _, horizon in shards(settings.steps // settings.envs, settings.horizon):
-        episodes_before = len(lesson.successes)
-        steps = [lesson.step() for _ in range(horizon)]
+        episodes_before = len(course.successes)
+        steps = [course.step() for _ in range(horizon)]
         batch = Step._make(map(torch.stack, zip(*steps, strict=True)))
         advantages = _advantages(student, batch, settings).flatten()
         actions, returns = batch.actions.flatten(0, 1), advantages + batch.values.flatten()
@@ -68,7 +69,7 @@ def train_ppo(
                 descend(optimizer, loss, max_norm=0.5)
 
         done += len(actions)
-        if ended := list(islice(lesson.successes.values(), episodes_before, None)):
+        if ended := list(islice(course.successes.values(), episodes_before, None)):
             success = float(np.mean(ended))
         stretches = int((batch.terminated | batch.truncated).sum())
         curve.append(

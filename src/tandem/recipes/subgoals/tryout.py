@@ -12,6 +12,7 @@ from tandem.learning.optimizer import resume_adam
 from tandem.lm.hub import MAX_TOKENS
 from tandem.recipes.interface import Job, Pair
 from tandem.recipes.subgoals import plain
+from tandem.recipes.subgoals.curriculum import reached
 from tandem.recipes.subgoals.lesson import Lesson
 from tandem.recipes.subgoals.params import SubgoalsParams
 from tandem.recipes.subgoals.prompts import rating_prompt, rename
@@ -41,7 +42,9 @@ def try_out(job: Job[SubgoalsParams]) -> Tryout:
     )
     _try_seeds(job, school, pair, out)
 
-    lesson = school.lesson(pair, "training", job.seed(), EPISODES, record=True)
+    first = reached(params.task, pair.student)[0]
+    World(school.setting, [0], held_out=params.task.held_out, scoring=True)
+    lesson = school.lesson(pair, "training", job.seed(), EPISODES, first, record=True)
     steps, started, asked = 0, time.perf_counter(), dict[str, tuple[str, ...]]()
     while len(lesson.active) and time.perf_counter() - started < SECONDS:
         asked |= {x.prompt: x.options for x in lesson.underway.values()}
@@ -154,8 +157,8 @@ def _training_pace(job: Job[SubgoalsParams], school: School, pair: Pair) -> floa
     short = settings.model_copy(update={"steps": settings.envs * settings.horizon})
     student = school.student(pair.student)
     optimizer = resume_adam(student, settings.learning_rate, pair.student)
-    lesson = school.lesson(pair, "training", job.seed(), settings.envs, repeat=True)
-    return timed(lambda: train_ppo(student, optimizer, lesson, [], short, 0))[1] / short.steps
+    course = school.course(pair, job.seed(), settings.envs)
+    return timed(lambda: train_ppo(student, optimizer, course, [], short, 0))[1] / short.steps
 
 
 def _try_teacher(
@@ -184,7 +187,8 @@ def _try_teacher(
     learn = learning_pace(params.teacher.model, MAX_TOKENS, params.train_teacher.lora_rank, batch)
 
     # Only a new prompt costs time, and each stage knows the answers of those before it.
-    prompts = [x.prompt for x in sorted(stretches, key=lambda x: x.episode)]
+    renamed = words if params.teacher.rename else ()
+    prompts = [rename(x.prompt, renamed) for x in sorted(stretches, key=lambda x: x.episode)]
     rollouts, training = params.rollouts.steps / steps, params.train_student.steps / steps
     evaluation = (params.evaluate.episodes + out.gate_cases) / EPISODES
     so_far = [_different(prompts, x) for x in np.cumsum([rollouts, training, evaluation])]

@@ -13,12 +13,21 @@ from tandem.recipes.subgoals.babyai.features import features
 from tandem.recipes.subgoals.babyai.grid import State
 from tandem.recipes.subgoals.task import Task
 
+FEW_THINGS = 4
+_HANGS = "SynthS5R2"
+
 
 class BabyAI(Task):
+    """In a crowded level no list of what was seen would ever recur. There the teacher is told only
+    of doors, and may name any key, ball or box, whether the level has it or not.
+    """
+
     interchangeable = grid.COLOURS
     action_names = grid.ACTION_NAMES
 
     def __init__(self, level: str) -> None:
+        if _HANGS in level:
+            raise BadInput(f"task.level: for some seeds, envpool never finishes making {_HANGS}.")
         if level not in levels():
             names = [name for name in levels() if not name.startswith("BabyAI-")]
             raise BadInput(
@@ -26,15 +35,19 @@ class BabyAI(Task):
                 f"as module:Class. {suggest(level, names)}"
             )
         self._id = levels()[level]
+        self._crowded = _is_crowded(self._id)
 
     def environment(self, render_mode: str | None) -> str:
         return self._id
 
     def describe(self, state: State) -> str:
-        return words.describe(state["mission"], grid.carried(state), grid.others(state))
+        seen = grid.doors(state) if self._crowded else grid.others(state)
+        told = words.describe(state["mission"], grid.carried(state), seen, self._crowded)
+        return told + words.obstacles(state["blocked"])
 
     def subgoals(self, state: State) -> Sequence[str]:
-        return grammar.options(grid.carried(state), grid.others(state))
+        things = grid.doors(state) + grid.LOOSE if self._crowded else grid.others(state)
+        return grammar.options(grid.carried(state), things)
 
     def met(self, subgoal: str, state: State) -> bool:
         return grammar.is_met(subgoal, state)
@@ -53,6 +66,15 @@ class BabyAI(Task):
 
     def features(self, observations: Sequence[Any], instructions: Sequence[str]) -> Any:
         return features(np.array([seen["image"] for seen in observations]), instructions)
+
+
+@cache
+def _is_crowded(level: str) -> bool:
+    """Whether any of many first views holds more than a few things."""
+    import envpool
+
+    pool = envpool.make(level, env_type="gymnasium", num_envs=128, num_threads=1, seed=0)
+    return any(len(grid.in_view(view.tobytes())) > FEW_THINGS for view in pool.reset()[0]["image"])
 
 
 @cache

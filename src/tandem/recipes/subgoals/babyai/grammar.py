@@ -21,12 +21,12 @@ _BY_NAME = {name(thing): thing for thing in range(THINGS)}
 
 
 @lru_cache(maxsize=4096)
-def options(held: int, seen: tuple[tuple[int, int], ...]) -> tuple[str, ...]:
-    """Every subgoal about the things seen so far, less the impossible. The mission has no say."""
+def options(held: int, things: tuple[tuple[int, int], ...]) -> tuple[str, ...]:
+    """Every subgoal about these things, less the impossible. The mission has no say."""
     found = ["explore"]
     if held != NOTHING:
         found.append(f"drop the {name(held)}")
-    for thing, state in seen:
+    for thing, state in things:
         found.append(f"go to the {name(thing)}")
         if is_door(thing) and state != OPEN:
             found.append(f"open the {name(thing)}")

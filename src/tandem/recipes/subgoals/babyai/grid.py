@@ -9,6 +9,7 @@ COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")
 DOOR_STATES = ("open", "closed", "locked")
 DOOR, BOX, OPEN = KINDS.index("door"), KINDS.index("box"), DOOR_STATES.index("open")
 ACTION_NAMES = ("left", "right", "forward", "pick up", "drop", "toggle", "done")
+BALL, LOCKED = KINDS.index("ball"), DOOR_STATES.index("locked")
 FORWARD = ACTION_NAMES.index("forward")
 Cell = tuple[int, int]
 HANDS, FRONT = (3, 6), (3, 5)  # the agent's own cell shows what it carries
@@ -17,7 +18,9 @@ BESIDE_FRONT = ((2, 5), (4, 5), (3, 4))
 # A thing is a door, key, ball or box, with its colour, in one number. Two red balls are one thing.
 THINGS = len(KINDS) * len(COLOURS)
 NOTHING = -1
+LOOSE = tuple((thing, 0) for thing in range((DOOR + 1) * len(COLOURS), (BOX + 1) * len(COLOURS)))
 _THING = re.compile(b"[%c-%c]" % (DOOR, BOX))
+_LOCKED = re.compile(b"%c(?=.%c)" % (DOOR, LOCKED), re.DOTALL)
 
 
 class State(TypedDict):
@@ -26,6 +29,7 @@ class State(TypedDict):
     mission: str
     view: bytes
     seen: dict[int, int]  # each thing so far, with a door's state when last in view
+    blocked: dict[int, int]  # each locked door that had a ball or a box before it, with that thing
     discovered: bool  # the last step brought a thing into view for the first time
     handled: bool  # it picked up, dropped, opened or closed one
 
@@ -36,14 +40,20 @@ def track(state: State | None, action: int | None, observation: Any) -> State:
         mission = observation["mission"]
         if not isinstance(mission, str):  # envpool's is bytes
             mission = mission.tobytes().partition(b"\0")[0].decode()
-        return State(
-            mission=mission, view=view, seen=in_view(view), discovered=False, handled=False
-        )
+        return {
+            "mission": mission,
+            "view": view,
+            "seen": in_view(view),
+            "blocked": _blocked({}, view),
+            "discovered": False,
+            "handled": False,
+        }
     seen = state["seen"] | in_view(view)
     return {
         "mission": state["mission"],
         "view": view,
         "seen": seen,
+        "blocked": _blocked(state["blocked"], view),
         "discovered": len(seen) > len(state["seen"]),
         "handled": action > FORWARD and view != state["view"],
     }
@@ -74,6 +84,10 @@ def others(state: State) -> tuple[tuple[int, int], ...]:
     return tuple(sorted(item for item in state["seen"].items() if item[0] != held))
 
 
+def doors(state: State) -> tuple[tuple[int, int], ...]:
+    return tuple(sorted(item for item in state["seen"].items() if is_door(item[0])))
+
+
 def is_door(thing: int) -> bool:
     return thing // len(COLOURS) == DOOR
 
@@ -81,3 +95,16 @@ def is_door(thing: int) -> bool:
 def name(thing: int) -> str:
     kind, colour = divmod(thing, len(COLOURS))
     return f"{COLOURS[colour]} {KINDS[kind]}"
+
+
+def _blocked(before: dict[int, int], view: bytes) -> dict[int, int]:
+    """A door stays blocked until its obstacle is carried."""
+    blocked = {door: x for door, x in before.items() if x != thing_at(view, HANDS)}
+    for match in _LOCKED.finditer(view):
+        if not match.start() % 3:
+            x, y = cell = divmod(match.start() // 3, 7)
+            for beside in ((x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)):
+                inside = beside != HANDS and min(beside) >= 0 and max(beside) < 7
+                if inside and (thing := thing_at(view, beside)) >= BALL * len(COLOURS):
+                    blocked[thing_at(view, cell)] = thing
+    return blocked

@@ -1,6 +1,6 @@
 """Puts what the agent knows, and what it did, into words for the teacher."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from tandem.recipes.subgoals.babyai.grid import (
@@ -18,7 +18,7 @@ from tandem.recipes.subgoals.babyai.grid import (
 
 
 @lru_cache(maxsize=4096)
-def describe(mission: str, held: int, seen: tuple[tuple[int, int], ...]) -> str:
+def describe(mission: str, held: int, seen: tuple[tuple[int, int], ...], only_doors: bool) -> str:
     named = [
         f"the {DOOR_STATES[state]} {name(thing)}" if is_door(thing) else f"the {name(thing)}"
         for thing, state in seen
@@ -26,8 +26,12 @@ def describe(mission: str, held: int, seen: tuple[tuple[int, int], ...]) -> str:
     return (
         f"Mission: {mission}.\n"
         f"You carry {'nothing' if held == NOTHING else f'the {name(held)}'}.\n"
-        f"You have seen {', '.join(named) or 'nothing'}."
+        f"You have seen {', '.join(named) or ('no door' if only_doors else 'nothing')}."
     )
+
+
+def obstacles(blocked: Mapping[int, int]) -> str:
+    return "".join(f"\nThe {name(blocked[x])} blocks the {name(x)}." for x in sorted(blocked))
 
 
 def last_deed(views: Sequence[bytes]) -> str:
