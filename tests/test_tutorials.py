@@ -35,7 +35,7 @@ def test_from_a_gymnasium_environment_to_a_student_that_acts_alone(tmp_path, mod
     teacher = shutil.copytree(models["t5"], tmp_path / "teacher")
     (root := tmp_path / "lake").mkdir()
     settings = {"teacher.model": teacher, "teacher.temperature": 30, "rollouts.steps": 1024}
-    done = follow(LAKE, root, settings | {"evaluate.episodes": 100})
+    done = follow(LAKE, root, settings | {"train_student.steps": 24576, "evaluate.episodes": 100})
     assert "A round can run" in done.stdout and "The student alone scores" in done.stderr
     about, status = json.loads((root / "alone/champion.json").read_text()), Workspace(root).status()
     assert about["distilled_from"] == status["rounds"][0]["score"]

@@ -20,6 +20,18 @@ RECIPE = Recipe(
     models=lambda params: ("teacher.model",) if params.teacher.kind == "model" else (),
     imports=lambda params: _STUDENT + (_TEACHER if params.teacher.kind == "model" else ()),
     datasets="Better and worse instructions in one situation, by how the student fared after them.",
+    presets={
+        "hard": {
+            "task.level": "PutNextLocal",
+            "teacher.rename": True,
+            "rollouts.steps": 65536,
+            "feedback.llm": False,
+            "train_student.steps": 393216,
+            "train_student.envs": 128,
+            "train_student.minibatch": 512,
+            "evaluate.gate_episodes": 200,
+        }
+    },
     tiny={
         "task.level": "GoToRedBallNoDists",
         "rollouts.steps": 4096,
