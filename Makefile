@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := runs/demo
 DATA ?= data
 
-.PHONY: setup run test lint pytest learning nights drafts guidance
+.PHONY: setup run test lint pytest learning levels nights drafts guidance
 
 setup: .venv/.installed
 
@@ -34,6 +34,9 @@ pytest: setup
 learning: setup
 	$(BIN)/python benchmarks/learning.py unlock redball endorsement strict greedy realtime
 	$(BIN)/python benchmarks/teachers.py
+
+levels: setup
+	$(BIN)/python benchmarks/levels.py
 
 drafts: setup
 	$(BIN)/python benchmarks/review.py

@@ -58,7 +58,7 @@ def build(folder: Path) -> dict[str, Any]:
         "student.temperature": 1.0,
         "student.lora_rank": 64,
         "rollouts.prompts": 0,
-        "train_student.iterations": 80,
+        "train_student.iterations": 200,
         "train_student.episodes": 96,
         "train_student.batch_episodes": 96,
         "train_student.roll_in": 0.8,

@@ -43,7 +43,8 @@ def doors(tmp_path_factory):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_each_guided_algorithm_finds_a_sparse_reward_and_ppo_does_not(doors, algorithm):
-    reports = run(doors | {"train_student.algorithm": algorithm, "evaluate.prompts": 50})
+    short = {"train_student.iterations": 80, "evaluate.prompts": 50}
+    reports = run(doors | short | {"train_student.algorithm": algorithm})
     verdict = reports["promote"].metrics
     assert verdict["baseline"] == 0
     if algorithm == "ppo":

@@ -56,7 +56,7 @@ def init(
     assignments: Assignments = None,
     tiny: Annotated[bool, typer.Option("--tiny", help="Size it for a quick trial.")] = False,
     preset: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One of the recipe's ready-made tasks.")
+        str | None, typer.Option(metavar="NAME", help="Ready-made settings of the recipe.")
     ] = None,
 ) -> None:
     """Make a workspace."""

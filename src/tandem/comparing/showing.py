@@ -45,8 +45,8 @@ def verdicts(summary: Summary) -> list[str]:
         if gain is None:
             lines.append(f"{name} has other cases or another reward than {first}: do not compare.")
             continue
-        verdict = "better than" if low > 0 else "worse than" if high < 0 else "not clearly unlike"
-        lines.append(f"{name} is {verdict} {first}: {gain:+.3f} ({low:+.3f} to {high:+.3f}).")
+        verdict = "better" if low > 0 else "worse" if high < 0 else "not clearly better or worse"
+        lines.append(f"{name} is {verdict} than {first}: {gain:+.3f} ({low:+.3f} to {high:+.3f}).")
     if len(summary["seeds"]) == 1:
         lines.append("With one seed, the intervals leave out the luck of training.")
     return lines
