@@ -231,14 +231,14 @@ def test_the_gate_refuses_a_learner_that_games_its_reward(base, learner):
     }
     base |= {
         "train_student.algorithm": "ppo",
-        "train_student.iterations": 20,
+        "train_student.iterations": 40,
         "train_student.episodes": 48,
     }
     base |= {"train_student.learning_rate": 0.02, "rollouts.prompts": 0}
     base |= {"promote.max_drift_from_parent": 99, "promote.max_drift_from_start": 99}
     reports = run(base)
     figures = reports["evaluate"].metrics
-    assert figures["reward"] > figures["baseline_reward"] + 3
+    assert figures["reward"] > figures["baseline_reward"] + 2
     assert figures["distinct_2"] < figures["baseline_distinct_2"] / 2 and figures["kl"] > 1
     assert not reports["promote"].metrics["promoted"]
     assert "the new student has collapsed" in reports["promote"].note

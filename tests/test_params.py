@@ -43,7 +43,7 @@ def test_ordinary_ways_to_save_the_file_change_nothing(tmp_path, variant):
         ("rl: true", "rl: off", "feedback.rl is 'off', but should be true or false"),
         ("clip: 0.2", "clip: .nan", "should be a finite number"),
         ("clip: 0.2", "clip:", "train_student.clip is empty"),
-        ("kind: model", "kind: llm", "should be 'model', 'random' or 'none'"),
+        ("kind: model", "kind: llm", "should be 'model', 'table', 'random' or 'none'"),
         ("  clip: 0.2", "  epochs: 5", "the key 'epochs' is repeated"),
         ("  clip: 0.2", "\tclip: 0.2", "Indent with spaces"),
         ("recipe: subgoals", "recipe: subgoal", "Did you mean 'subgoals'?"),
