@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := runs/demo
 DATA ?= data
 
-.PHONY: setup run test lint pytest learning levels nights drafts guidance
+.PHONY: setup run test lint pytest learning ablations levels nights drafts guidance
 
 setup: .venv/.installed
 
@@ -29,14 +29,18 @@ lint: setup
 	nice $(BIN)/mypy
 
 pytest: setup
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 learning: setup
-	$(BIN)/python benchmarks/learning.py unlock redball endorsement strict greedy realtime
+	$(BIN)/python benchmarks/learning.py unlock redball endorsement strict greedy
 	$(BIN)/python benchmarks/teachers.py
 
 levels: setup
 	$(BIN)/python benchmarks/levels.py
+	$(BIN)/python benchmarks/boss.py
+
+ablations: setup
+	$(BIN)/python benchmarks/ablations.py
 
 drafts: setup
 	$(BIN)/python benchmarks/review.py

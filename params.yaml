@@ -30,7 +30,7 @@ rollouts:
 
 feedback:
   rl: true                  # student to teacher: advantages, which become preference pairs
-  llm: true                 # teacher to student: ratings, which become stretches to imitate
+  llm: false                # teacher to student: ratings, which become stretches to imitate
   discount: 0.97            # on the task's reward, for each step
 
 preferences:

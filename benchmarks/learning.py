@@ -19,7 +19,8 @@ from tandem.rounds import layout, state
 
 _ALL = arms_of("subgoals")
 ARMS = {name: dict(_ALL[name]) for name in ("mutual", "frozen", "random", "ppo")}
-FROZEN = ARMS["frozen"]
+RATED = {arm: changes | {"feedback.llm": True} for arm, changes in ARMS.items()}
+FROZEN = RATED["frozen"]
 Arms = dict[str, list[Run]]
 
 
@@ -31,26 +32,20 @@ def unlock(first: int, workers: int) -> None:
 
 
 def strict(first: int, workers: int) -> None:
-    changed = {arm: ARMS[arm] | {"task.strict": True} for arm in ("mutual", "frozen", "random")}
+    changed = {arm: RATED[arm] | {"task.strict": True} for arm in ("mutual", "frozen", "random")}
     _report("UnlockPickup, task.strict", _run("strict", changed, range(first, first + 3), workers))
 
 
 def greedy(first: int, workers: int) -> None:
     """The teacher all but always gives its first choice."""
-    changed = {arm: ARMS[arm] | {"teacher.temperature": 0.01} for arm in ("mutual", "frozen")}
+    changed = {arm: RATED[arm] | {"teacher.temperature": 0.01} for arm in ("mutual", "frozen")}
     arms = _run("greedy", changed, range(first, first + 3), workers, rounds=2)
     _report("UnlockPickup, teacher.temperature 0.01", arms)
 
 
 def redball(first: int, workers: int) -> None:
-    changed = {arm: ARMS[arm] | {"task.level": "GoToRedBallNoDists"} for arm in ("mutual", "ppo")}
+    changed = {arm: RATED[arm] | {"task.level": "GoToRedBallNoDists"} for arm in ("mutual", "ppo")}
     _report("GoToRedBallNoDists", _run("redball", changed, range(first, first + 3), workers))
-
-
-def realtime(first: int, workers: int) -> None:
-    changed = {"prompt": _ALL["prompt"]}
-    arms = _run("realtime", changed, range(first, first + 3), workers, rounds=2)
-    _report("UnlockPickup, real-time feedback", arms)
 
 
 def endorsement(first: int, workers: int) -> None:
@@ -142,7 +137,7 @@ def _draw(arms: Arms, path: Path) -> None:
 
 
 STUDIES: dict[str, Callable[[int, int], None]] = {
-    study.__name__: study for study in (unlock, redball, endorsement, strict, greedy, realtime)
+    study.__name__: study for study in (unlock, redball, endorsement, strict, greedy)
 }
 
 if __name__ == "__main__":

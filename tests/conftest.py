@@ -38,6 +38,14 @@ def nan(prompt, answer): return float("nan")
 def broken(prompt, answer): return 1 / 0
 """
 CHAT = "{% for m in messages %}<user>{{ m.content }}</s>{% endfor %}<bot>"
+SLOWEST = ("pipeline", "nights", "kills", "tutorials", "review_workspace", "guided_learning")
+SLOWEST += ("guided_workspace", "install", "remotes", "compare", "tracking", "workspace")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that both workers finish together."""
+    places = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
 
 
 @pytest.fixture(scope="session")

@@ -3,10 +3,13 @@
 import shutil
 
 import pytest
-from helpers import command, tracked
+from helpers import command, hashes, tracked
 
-from tandem import BadInput, Champion, create_workspace
-from tandem.rounds import champion, reproduce
+from tandem import STAGES, BadInput, Champion, create_workspace
+from tandem.params import ParamsFile
+from tandem.recipes import resolve
+from tandem.rounds import champion
+from tandem.rounds.stages import Round
 
 
 def test_a_round_is_tracked_with_its_price_and_reproduces(base, tmp_path, prefect_server):
@@ -22,7 +25,12 @@ def test_a_round_is_tracked_with_its_price_and_reproduces(base, tmp_path, prefec
     pair = Champion(champion.export(workspace, tmp_path / "champion"))
     first, again, other = pair.predict([{"prompt": "Task", "seed": seed} for seed in (1, 1, 2)])
     assert first["completion"] == again["completion"] != other["completion"]
-    assert reproduce.compare(workspace, 1).output is None
+
+    # In this process, which saves the imports of `tandem reproduce`.
+    recipe, params = resolve(ParamsFile.read(workspace.root / "params.yaml"), tmp_path)
+    for stage in STAGES:
+        Round(tmp_path, recipe, params).run(stage)
+    assert hashes(tmp_path / "round") == hashes(workspace.root / "round")
 
 
 def test_an_unknown_preset_is_refused_with_the_nearest_one(tmp_path):

@@ -81,7 +81,7 @@ def test_a_file_that_cannot_be_used_is_refused(tmp_path, content, message):
 
 def test_assignments_are_typed_and_keep_the_comments(tmp_path):
     file = ParamsFile(TEXT)
-    file.update(parse_assignments(["seed=7", "feedback.llm=false", "teacher.model=a=b c"]))
+    file.update(parse_assignments(["seed=7", "feedback.rl=false", "teacher.model=a=b c"]))
     params = read(tmp_path, file.text())
-    assert (params.seed, params.feedback.llm, params.teacher.model) == (7, False, "a=b c")
+    assert (params.seed, params.feedback.rl, params.teacher.model) == (7, False, "a=b c")
     assert "# decides all randomness" in file.text()

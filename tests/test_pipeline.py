@@ -30,6 +30,7 @@ from tandem.params import ParamsFile
 from tandem.rounds.champion import export
 
 SETTINGS = {"threads": 1, "preferences.min_gap": 0.5, "teacher.temperature": 30}
+SETTINGS |= {"feedback.llm": True}
 PLAYER = """
 import sys, tandem, envpool, mlflow, numpy as np
 model, count = mlflow.pyfunc.load_model(sys.argv[1]), 64

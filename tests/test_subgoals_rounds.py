@@ -36,12 +36,12 @@ def test_mutual_trains_both_models_round_after_round(tmp_path, models, kind):
 @pytest.mark.parametrize(
     ("arm", "pairs", "ratings"),
     [
-        ({"feedback.rl": False}, False, True),
-        ({"feedback.llm": False}, True, False),
+        ({"feedback.rl": False, "feedback.llm": True}, False, True),
+        ({}, True, False),
         ({"teacher.kind": "random", "teacher.model": "never/loaded"}, False, False),
         ({"teacher.kind": "none", "teacher.model": "never/loaded"}, False, False),
     ],
-    ids=["frozen", "no LLM feedback", "random", "ppo"],
+    ids=["frozen and rated", "mutual", "random", "ppo"],
 )
 def test_arms(tmp_path, models, arm, pairs, ratings):
     reports = run_stages(tmp_path, QUICK | {"teacher.model": models["t5"]} | arm)
@@ -109,7 +109,7 @@ def test_the_student_imitates_the_endorsed_stretches(tmp_path, weight, imitates)
 
 def test_the_real_teacher_learns_from_the_student_and_endorses_what_was_done_well(tmp_path):
     overrides = {"rollouts.steps": 16384, "train_student.steps": 0, "train_teacher.steps": 8}
-    reports = run_stages(tmp_path, overrides)
+    reports = run_stages(tmp_path, overrides | {"feedback.llm": True})
     met = reports["rollouts"].metrics["subgoals_met"]
     assert reports["preferences"].metrics["endorsed_met"] > 2 * met
     assert reports["train_teacher"].curve[-1]["loss"] < 0.3

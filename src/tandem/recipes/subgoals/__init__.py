@@ -25,7 +25,6 @@ RECIPE = Recipe(
             "task.level": "PutNextLocal",
             "teacher.rename": True,
             "rollouts.steps": 65536,
-            "feedback.llm": False,
             "train_student.steps": 393216,
             "train_student.envs": 128,
             "train_student.minibatch": 512,

@@ -1,4 +1,4 @@
-"""The loop, and the loop without each of its parts. All arms take equally many steps."""
+"""The loop, with and without each of its parts. All arms take equally many steps."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ def arms(params: SubgoalsParams) -> dict[str, dict[str, Any]]:
     return {
         "mutual": mutual,
         "frozen": mutual | {"feedback.rl": False},
+        "rated": mutual | {"feedback.llm": True},
         "unrated": mutual | {"feedback.llm": False},
         "prompt": mutual | {"teacher.realtime_feedback": True, "train_teacher.steps": 0},
         "table": mutual | {"teacher.kind": "table"},
