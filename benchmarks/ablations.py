@@ -17,14 +17,17 @@ ROUNDS, EPISODES = 3, 500
 # The level's one box is the mission's, so training sees no red or green box at all.
 SHARED = {"task.held_out": ["red box", "green box"], "evaluate.gate_episodes": EPISODES}
 _ALL = arms_of("subgoals")
+# Random weights start far from any sense, so no guard may hold them near their start.
+_FREE = {"promote.max_drift_from_parent": 1e6, "promote.max_drift_from_start": 1e6}
 ARMS = {
     "mutual": _ALL["mutual"],
     "rated": _ALL["rated"],
     "frozen": _ALL["frozen"],
     "rated, frozen": {**_ALL["rated"], **_ALL["frozen"]},
     "prompt": _ALL["prompt"],
-    # It starts far from any sense, so no guard may hold it near its start.
-    "random weights": {"promote.max_drift_from_parent": 1e6, "promote.max_drift_from_start": 1e6},
+    "random weights": _FREE,
+    # So that bad advice at the start cannot keep it from every success, and so from all feedback.
+    "random weights, exploring": _FREE | {"rollouts.explore": 1.0, "train_student.explore": 1.0},
     "table": _ALL["table"],
     "random": _ALL["random"],
 }
@@ -42,7 +45,7 @@ def random_weights(seed: int) -> Path:
 
 
 def run_of(arm: str, seed: int) -> Run:
-    model = {"teacher.model": str(random_weights(seed))} if arm == "random weights" else {}
+    model = {"teacher.model": str(random_weights(seed))} if "weights" in arm else {}
     return Run(arm, {**SHARED, **ARMS[arm], **model}, seed, ROUNDS)
 
 
