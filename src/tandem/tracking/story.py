@@ -133,6 +133,7 @@ def escape(value: object) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
-    cells = [[escape(str(cell)[:300]) for cell in row] for row in (header, *rows)]
+    """MLflow leaves no gap between columns, so each cell ends with a wide space."""
+    cells = [[f"{escape(str(cell)[:300])}&emsp;" for cell in row] for row in (header, *rows)]
     cells.insert(1, ["---"] * len(header))
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
