@@ -14,7 +14,6 @@ def arms(params: SubgoalsParams) -> dict[str, dict[str, Any]]:
         "mutual": mutual,
         "frozen": mutual | {"feedback.rl": False},
         "rated": mutual | {"feedback.llm": True},
-        "unrated": mutual | {"feedback.llm": False},
         "prompt": mutual | {"teacher.realtime_feedback": True, "train_teacher.steps": 0},
         "table": mutual | {"teacher.kind": "table"},
         "random": alone | {"teacher.kind": "random"},
