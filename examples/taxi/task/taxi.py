@@ -1,6 +1,6 @@
 """Gymnasium's Taxi: fetch a passenger from one of four stops, and take them to another.
 
-Expect about 100% after two rounds. PPO with no teacher stays at 5%, as random play does.
+Expect 85% to 100% after two rounds. PPO with no teacher stays at 5%, as random play does.
 """
 
 import gymnasium as gym
