@@ -11,7 +11,6 @@ from tandem.lm.model import load_parts
 from tandem.params import ParamsFile
 from tandem.recipes.subgoals import RECIPE
 from tandem.recipes.subgoals.school import School
-from tandem.rounds import layout, state
 
 ROUNDS, EPISODES = 3, 500
 # The level's one box is the mission's, so training sees no red or green box at all.
@@ -51,21 +50,19 @@ def run_of(arm: str, seed: int) -> Run:
 
 def familiar(run: Run) -> float:
     """The last champion's success on new episodes of the missions that training did meet."""
-    job, pair = run.job("familiar"), state.champion_pair(run.folder(ROUNDS) / layout.OUTCOME)
+    job, pair = run.job("familiar"), run.champion()
     return float(np.mean(School(job).successes(pair, "gate", job.seed(), EPISODES)))
 
 
 def row(arm: str, runs: list[Run], first: list[Run]) -> list[str]:
     scores, others = (np.array([run.scores()[1:] for run in each]) for each in (runs, first))
-    rounds = range(1, ROUNDS + 1)
-    minutes = [sum(run.trial.cost(n, RECIPE)["minutes"] for n in rounds) for run in runs]
     return [
         arm,
         *(f"{100 * mean:.1f}" for mean in scores.mean(0)[:-1]),
         summary(scores[:, -1]),
         summary([familiar(run) for run in runs]),
         "" if runs is first else summary((scores - others).mean(1), -100),
-        f"{np.mean(minutes):.1f}",
+        f"{np.mean([run.minutes()[-1] for run in runs]):.1f}",
     ]
 
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from tandem.comparing.trial import Trial, users_files
 from tandem.learning.statistics import mean_interval
 from tandem.params import Params, ParamsFile
 from tandem.recipes import find_recipe, resolve
-from tandem.recipes.interface import Job, Recipe
+from tandem.recipes.interface import Job, Pair, Recipe
 from tandem.rounds import layout, state
 from tandem.rounds.archive import Archive
 from tandem.rounds.entry import use_threads
@@ -65,6 +66,10 @@ class Run:
         parent = state.training_pair(self.folder(self.rounds) / layout.OUTCOME)
         return Job(self.setup()[1], self.rounds + 1, stage, parent, self.trial.folder / "cache")
 
+    def champion(self) -> Pair:
+        """After the last round."""
+        return state.champion_pair(self.folder(self.rounds) / layout.OUTCOME)
+
     def metric(self, number: int, stage: str, key: str) -> float:
         return self.trial.metric(number, stage, key)
 
@@ -76,9 +81,16 @@ class Run:
 
     def steps(self) -> list[int]:
         """The steps to learn from so far, from round 0."""
+        return list(map(int, self._spent("steps")))
+
+    def minutes(self) -> list[float]:
+        """Those in the stages so far, from round 0."""
+        return self._spent("minutes")
+
+    def _spent(self, key: str) -> list[float]:
         recipe = find_recipe(self.recipe, Path())
-        taken = [self.trial.cost(n, recipe)["steps"] for n in range(1, self.rounds + 1)]
-        return [0, *map(int, np.cumsum(taken))]
+        costs = (self.trial.cost(n, recipe)[key] for n in range(1, self.rounds + 1))
+        return list(accumulate(costs, initial=0.0))
 
 
 def complete(runs: Sequence[Run], workers: int) -> None:

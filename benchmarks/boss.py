@@ -10,7 +10,6 @@ from tandem.learning.statistics import estimate
 from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE
 from tandem.recipes.subgoals.school import School
-from tandem.rounds import layout, state
 
 LEVELS = ["GoToLocal", "PutNextLocal", "GoToObjMaze", "GoTo", "Synth"]
 SETTINGS = {
@@ -26,13 +25,9 @@ SETTINGS = {
 EPISODES = 100
 
 
-def minutes(run: Run, number: int) -> float:
-    return sum(run.trial.cost(n, RECIPE)["minutes"] for n in range(1, number + 1))
-
-
 def train(run: Run, budget: float) -> Run:
     """Another round begins if one as long as the last would end within the budget."""
-    while 2 * minutes(run, run.rounds) - minutes(run, run.rounds - 1) <= budget:
+    while 2 * run.minutes()[-1] - run.minutes()[max(run.rounds - 1, 0)] <= budget:
         complete([run := replace(run, rounds=run.rounds + 1)], 1)
     return run
 
@@ -44,7 +39,7 @@ def row(run: Run, number: int) -> list[str]:
         ", ".join(f"{100 * x:.0f}" for x in gate if x == x),
         "yes" if run.metric(number, "promote", "promoted") else "no",
         f"{sum(episodes(run, n) for n in range(1, number + 1)):,.0f}",
-        f"{minutes(run, number):.1f}",
+        f"{run.minutes()[number]:.1f}",
     ]
 
 
@@ -52,11 +47,8 @@ def main(seed: int, budget: float) -> None:
     run = train(Run("BossLevel", SETTINGS, seed, rounds=0), budget)
     header = ["Round", "The candidate on each level so far, %", "Promoted", "Episodes", "Minutes"]
     table(", ".join(LEVELS), header, (row(run, n + 1) for n in range(run.rounds)))
-    last, school = run.folder(run.rounds), School(job := run.job("boss"))
-    pairs = {
-        "untrained": Pair.inside(last / "no weights"),
-        "champion": state.champion_pair(last / layout.OUTCOME),
-    }
+    school = School(job := run.job("boss"))
+    pairs = {"untrained": Pair.inside(run.trial.folder / "no weights"), "champion": run.champion()}
     for name, pair in pairs.items():
         won = estimate(school.successes(pair, "score", job.seed(), EPISODES))
         print(f"BossLevel, the {name} pair: {won.score:.0%} ({won.low:.0%} to {won.high:.0%})")

@@ -20,7 +20,7 @@ from tandem.datasets.records import read_json
 from tandem.learning.statistics import mean_interval
 from tandem.recipes.guided.evaluation import Examiner
 from tandem.recipes.guided.presets import PRESETS
-from tandem.rounds import layout, state
+from tandem.rounds import layout
 
 ALGORITHMS = ("ppo", "ppo++", "aggrevated", "lols", "d2lols")
 ARMS = arms_of("guided")
@@ -90,7 +90,7 @@ def second_opinion(run: Run) -> None:
 
     classify = pipeline("zero-shot-classification", SECOND_CLASSIFIER, device="cpu")
     examiner, rows = Examiner(run.job("benchmark")), []
-    champion = state.champion_pair(run.folder(run.rounds) / layout.OUTCOME).student
+    champion = run.champion().student
     for name, folder in (("start", None), ("champion", champion)):
         texts, rewards = examiner.written(folder, "fixed")
         found = classify(

@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 from tandem.learning.statistics import p_better
 from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE
-from tandem.rounds import layout, state
 
 _ALL = arms_of("subgoals")
 ARMS = {name: dict(_ALL[name]) for name in ("mutual", "frozen", "random", "ppo")}
@@ -102,7 +101,7 @@ def _teachers(runs: list[Run]) -> None:
     rows = []
     for run in runs:
         last, job = run.folder(run.rounds), run.job("teachers")
-        champion = state.champion_pair(last / layout.OUTCOME)
+        champion = run.champion()
         students = {"round 1's": run.folder(1) / "round/train_student", "final": champion.student}
         for label, student in students.items():
             pairs = {

@@ -33,7 +33,7 @@ def row(run: Run) -> list[str]:
         *(", ".join(f"{100 * x:.1f}" for x in each) for each in (run.scores()[1:], latest)),
         f"{sum(episodes(run, n) for n in rounds):,.0f}",
         f"{run.steps()[-1]:,}",
-        f"{sum(run.trial.cost(n, RECIPE)['minutes'] for n in rounds):.1f}",
+        f"{run.minutes()[-1]:.1f}",
     ]
 
 

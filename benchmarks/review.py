@@ -22,7 +22,6 @@ from tandem.recipes.interface import Pair
 from tandem.recipes.review import restaurants
 from tandem.recipes.review.loop import Loop
 from tandem.recipes.review.task import Prompts
-from tandem.rounds import layout, state
 
 PROMPTS = 64
 READER = "distilbert/distilbert-base-cased-distilled-squad"
@@ -50,7 +49,7 @@ def measure(run: Run) -> dict[str, Any]:
     loop, prompts = Loop(job), Prompts(job.params.task).draw("score", PROMPTS, job.seed())
     pairs = {
         "untrained": Pair.inside(run.folder(0)),
-        "trained": state.champion_pair(run.folder(run.rounds) / layout.OUTCOME),
+        "trained": run.champion(),
     }
     found: dict[str, Any] = {"prompts": prompts}
     for student, of_student in pairs.items():

@@ -3,13 +3,11 @@
 import shutil
 
 import pytest
+from guided import run
 from helpers import command, hashes, tracked
 
-from tandem import STAGES, BadInput, Champion, create_workspace
-from tandem.params import ParamsFile
-from tandem.recipes import resolve
+from tandem import BadInput, Champion, create_workspace
 from tandem.rounds import champion
-from tandem.rounds.stages import Round
 
 
 def test_a_round_is_tracked_with_its_price_and_reproduces(base, tmp_path, prefect_server):
@@ -27,9 +25,7 @@ def test_a_round_is_tracked_with_its_price_and_reproduces(base, tmp_path, prefec
     assert first["completion"] == again["completion"] != other["completion"]
 
     # In this process, which saves the imports of `tandem reproduce`.
-    recipe, params = resolve(ParamsFile.read(workspace.root / "params.yaml"), tmp_path)
-    for stage in STAGES:
-        Round(tmp_path, recipe, params).run(stage)
+    run(overrides)
     assert hashes(tmp_path / "round") == hashes(workspace.root / "round")
 
 
