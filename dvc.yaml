@@ -17,7 +17,7 @@ stages:
       - parent
       - task
       - data
-    params: [recipe, seed, threads, task, teacher, student, rollouts]
+    params: [recipe, seed, threads, device, task, teacher, student, rollouts]
     outs:
       - round/rollouts
       - reports/rollouts: {cache: false}
@@ -31,7 +31,7 @@ stages:
       - task
       - data
       - round/rollouts
-    params: [recipe, seed, threads, task, teacher, feedback]
+    params: [recipe, seed, threads, device, task, teacher, feedback]
     outs:
       - round/feedback
       - reports/feedback: {cache: false}
@@ -60,7 +60,7 @@ stages:
       - task
       - data
       - round/preferences/teacher
-    params: [recipe, seed, threads, task, teacher, student, train_teacher]
+    params: [recipe, seed, threads, device, processes, task, teacher, student, train_teacher]
     outs:
       - round/train_teacher
       - reports/train_teacher: {cache: false}
@@ -74,7 +74,7 @@ stages:
       - task
       - data
       - round/preferences/student
-    params: [recipe, seed, threads, task, teacher, student, train_student]
+    params: [recipe, seed, threads, device, processes, task, teacher, student, train_student]
     outs:
       - round/train_student
       - reports/train_student: {cache: false}
@@ -89,7 +89,7 @@ stages:
       - data
       - round/train_teacher
       - round/train_student
-    params: [recipe, seed, threads, task, teacher, student, evaluate]
+    params: [recipe, seed, threads, device, task, teacher, student, evaluate]
     outs:
       - round/evaluate
       - reports/evaluate: {cache: false}

@@ -2,6 +2,8 @@
 recipe: subgoals
 seed: 0                     # decides all randomness
 threads: 2                  # results are byte-identical only for the same number
+device: auto                # of the language models: cuda or mps if there is one, or else cpu
+processes: 1                # that share a language model's training, one for each GPU
 
 task:
   level: UnlockPickup       # any BabyAI level, or your own Task in task/ as module:Class
@@ -76,7 +78,11 @@ promote:
   max_collapse: 0.98        # 1 is a wholly degenerate model
   max_forgetting: 0.1       # the success that may be lost on any one level of a curriculum
 
-# No result depends on the last two sections, so changing them reruns nothing.
+# No result depends on the last three sections, so changing them reruns nothing.
+cluster:
+  address: null             # of a Ray cluster: HOST:PORT, or ray://HOST:PORT from outside it
+  workers: null             # at most; null for as many as fit, each with `threads` CPUs
+
 night:
   retries: 2                # further tries of a step that failed; bad input gets none
   retry_seconds: 10         # before the first of them; the wait then doubles

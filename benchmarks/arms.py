@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tandem import Workspace, create_workspace
+from tandem import Workspace, create_workspace, machine
 from tandem.comparing import workers as processes
 from tandem.comparing.trial import Trial, users_files
 from tandem.learning.statistics import mean_interval
@@ -26,7 +26,6 @@ from tandem.recipes import find_recipe, resolve
 from tandem.recipes.interface import Job, Pair, Recipe
 from tandem.rounds import layout, state
 from tandem.rounds.archive import Archive
-from tandem.rounds.entry import use_threads
 
 RESULTS = Path("runs/benchmarks")
 
@@ -58,7 +57,7 @@ class Run:
         return self.trial.round(number)
 
     def setup(self) -> tuple[Recipe, Params]:
-        use_threads(self.trial.params.get("threads"))
+        machine.use(self.trial.params.get("threads"))
         return resolve(self.trial.params, Path())
 
     def job(self, stage: str) -> Job[Any]:

@@ -9,7 +9,7 @@ from levels import episodes
 from tandem.learning.statistics import estimate
 from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE
-from tandem.recipes.subgoals.school import School
+from tandem.recipes.subgoals.school import Exam, School
 
 LEVELS = ["GoToLocal", "PutNextLocal", "GoToObjMaze", "GoTo", "Synth"]
 SETTINGS = {
@@ -50,7 +50,7 @@ def main(seed: int, budget: float) -> None:
     school = School(job := run.job("boss"))
     pairs = {"untrained": Pair.inside(run.trial.folder / "no weights"), "champion": run.champion()}
     for name, pair in pairs.items():
-        won = estimate(school.successes(pair, "score", job.seed(), EPISODES))
+        won = estimate(school.examine([Exam(pair, "score", job.seed(), EPISODES)])[0].successes)
         print(f"BossLevel, the {name} pair: {won.score:.0%} ({won.low:.0%} to {won.high:.0%})")
 
 

@@ -14,11 +14,11 @@ from typing import Any
 
 from arms import RESULTS, table
 
+from tandem import machine
 from tandem.datasets.comparisons import Comparison, read_comparisons
 from tandem.judging.agreement import longer, summarise
 from tandem.judging.panels import judge_pairs
 from tandem.judging.settings import DEFAULT_MODELS, read_panel
-from tandem.rounds.entry import use_threads
 
 JURY = [*DEFAULT_MODELS, "google/flan-t5-base", "cross-encoder/ms-marco-MiniLM-L6-v2"]
 PANELS: dict[str, dict[str, Any]] = {
@@ -51,7 +51,7 @@ def interval(result: dict[str, Any], key: str) -> str:
 
 
 def rows(trials: list[Trial]) -> list[list[object]]:
-    use_threads(1)
+    machine.use(1)
     found = []
     for name, pairs, settings in trials:
         result = summarise(pairs, judge_pairs(pairs, read_panel(None, settings), RESULTS / "cache"))

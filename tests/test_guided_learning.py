@@ -19,6 +19,7 @@ from tandem.recipes.guided.critic import Critic
 from tandem.recipes.guided.episodes import Episode
 from tandem.recipes.guided.guide import Ask, Guide
 from tandem.recipes.guided.learning import Trainer
+from tandem.recipes.guided.objective import own_log_probs
 from tandem.recipes.guided.task import Cases
 
 pytestmark = pytest.mark.usefixtures("base")
@@ -82,7 +83,8 @@ def test_the_loss_sees_the_learners_own_tokens_at_a_ratio_of_1_despite_dropout(
         assert x.drawn == (x.k if mode == AGGREVATED else len(x.tokens.completion) - x.k)
         assert x.log_ratios.abs().max() < 1e-4
     stored = torch.cat([x.log_probs[x.own] for x in own])
-    assert torch.allclose(trainer.log_probs(own), stored, atol=1e-4)
+    now = own_log_probs(trainer.lm, [x.sample(None) for x in own], temperature=1.0)
+    assert torch.allclose(now, stored, atol=1e-4)
 
 
 def test_the_critic_is_fitted_on_what_was_rolled_out(base, monkeypatch):

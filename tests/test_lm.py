@@ -12,15 +12,15 @@ from helpers import hashes
 from tandem.datasets.preferences import unpair
 from tandem.datasets.records import Preference
 from tandem.errors import BadInput
-from tandem.learning.optimizer import resume_adam
-from tandem.lm.adapter import ensure_adapter, save_adapter
+from tandem.lm.adapter import save_adapter
 from tandem.lm.finetune import train_dpo, train_kto
 from tandem.lm.hub import check_model
 from tandem.lm.local import LocalModel
 from tandem.lm.model import load
 from tandem.lm.precision import suits_bfloat16
 from tandem.lm.sampling import Request, sample
-from tandem.lm.scoring import Question, log_probs
+from tandem.lm.scoring import Question, log_probs, size
+from tandem.lm.tuner import Tuner
 
 EVERY_KIND = pytest.mark.parametrize("kind", ["t5", "bart", "gpt2", "llama"])
 SHORT = Question("What next?", ("explore", "go to the red ball", "put the key next to the box"))
@@ -38,12 +38,9 @@ def score(lm, *questions):
 
 
 def train(lm, folder, learning_rate=0.01, steps=3, **weights):
-    ensure_adapter(lm, rank=4, seed=0)
     weights = {"choice_weight": 1, "likelihood_weight": 0.1} | weights
-    optimizer = resume_adam(lm.network, learning_rate, folder)
-    return train_dpo(
-        lm, optimizer, PAIRS, steps=steps, batch_prompts=2, beta=0.5, seed=0, **weights
-    )
+    tuner = Tuner(lm, 4, learning_rate, folder, seed=0)
+    return train_dpo(tuner, PAIRS, steps=steps, batch_prompts=2, beta=0.5, seed=0, **weights)
 
 
 @EVERY_KIND
@@ -69,6 +66,19 @@ def test_a_text_scores_the_same_alone_and_beside_a_longer_one(models, kind):
         score(lm, SHORT) + score(lm, LONG), score(lm, SHORT, LONG), strict=True
     ):
         torch.testing.assert_close(alone, together, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["t5", "gpt2", "llama"])
+def test_texts_that_begin_alike_are_run_once_and_score_as_they_do_alone(models, kind):
+    lm, rng, words = load(models[kind]), np.random.default_rng(0), ["go", "to", "the", "red"]
+    for ends in (True, False):
+        texts = [" ".join(rng.choice(words, rng.integers(6))) for _ in range(60)]
+        alone = [Question("What next?", (text,), ends) for text in texts]
+        together = Question("What next?", tuple(texts), ends)
+        expected = torch.cat(score(lm, *alone))
+        torch.testing.assert_close(score(lm, together)[0], expected, atol=1e-3, rtol=0)
+    twice = Question("What next?", ("go to the red", "go to the"))
+    assert size(lm, twice) == size(lm, Question("What next?", ("go to the red",)))
 
 
 def test_adding_a_constant_to_one_positions_logits_moves_no_score(models):
@@ -140,9 +150,8 @@ def test_kto_starts_at_one_half_and_moves_each_completion_its_own_way(models, tm
     lm, rows = load(models["llama"]), unpair(PAIRS)
     questions = [Question(row.prompt, (row.completion,)) for row in rows]
     before = torch.cat(score(lm, *questions))
-    ensure_adapter(lm, rank=4, seed=0)
     settings = dict(steps=30, batch_prompts=5, beta=0.5, likelihood_weight=0, seed=0)
-    curve = train_kto(lm, resume_adam(lm.network, 0.01, tmp_path), rows, **settings)
+    curve = train_kto(Tuner(lm, 4, 0.01, tmp_path, seed=0), rows, **settings)
     assert curve[0]["loss"] == pytest.approx(0.5, abs=1e-4)
     assert (torch.cat(score(lm, *questions)) > before).tolist() == [row.label for row in rows]
 

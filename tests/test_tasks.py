@@ -17,7 +17,7 @@ from tandem import STAGES, BadInput
 from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE, plain
 from tandem.recipes.subgoals.actions import Amounts
-from tandem.recipes.subgoals.school import School
+from tandem.recipes.subgoals.school import Exam, School
 from tandem.recipes.subgoals.tryout import try_out
 from tandem.rounds.stages import Round
 from tandem.rounds.state import State
@@ -100,7 +100,7 @@ def test_a_gaussian_policy_on_paper():
 def test_a_used_environment_gives_the_episode_of_a_new_one(tmp_path):
     job = make_job(tmp_path, {"task.level": "corridors:CONTINUOUS", "teacher.kind": "random"})
     used = School(job)
-    used.successes(job.parent, "gate", 1, 70)
+    used.examine([Exam(job.parent, "gate", 1, 70)])
     assert used.scores(job.parent) == School(job).scores(job.parent)
 
 

@@ -1,6 +1,8 @@
 recipe: toy:RECIPE
 seed: 0
 threads: 1
+device: auto
+processes: 1
 task: {}
 teacher: {}
 student: {size: 1}

@@ -2,12 +2,13 @@
 
 import difflib
 import io
+import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
@@ -57,13 +58,32 @@ class Keep(Section):
     champions: int | None = Field(default=None, ge=1)
 
 
+class Cluster(Section):
+    address: str | None = None
+    workers: int | None = Field(default=None, ge=1, le=10_000)
+
+    @field_validator("address")
+    @classmethod
+    def _names_a_host(cls, address: str | None) -> str | None:
+        found = re.fullmatch(r"(?:ray://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address or "")
+        if address is not None and not (found and 0 < int(found[1]) < 2**16):
+            raise ValueError("write HOST:PORT or ray://HOST:PORT, as 'ray start' prints, or null.")
+        return address
+
+
+NO_EFFECT = {"cluster", "night", "keep"}  # the sections that no result depends on
+
+
 class Params(Section):
-    """The parameters that every recipe has. No result depends on `night` or `keep`."""
+    """The parameters that every recipe has."""
 
     recipe: str
     seed: int = Field(ge=0)
     threads: int = Field(ge=1, le=1024)
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    processes: int = Field(default=1, ge=1, le=64)
     promote: Promote
+    cluster: Cluster = Cluster()
     night: Night = Night()
     keep: Keep = Keep()
 

@@ -6,7 +6,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from tandem.comparing import showing
+from tandem.comparing import remote, showing
 from tandem.comparing.arms import arm_params
 from tandem.comparing.summary import Arms, summarise
 from tandem.comparing.trial import Trial, users_files
@@ -70,6 +70,10 @@ def run_arms(
             seeded.update({"seed": (seed := file.get("seed") + offset)})
             trials[f"{name}, seed {seed}"] = trial = Trial.plan(home, seeded, pins, digest)
             arms[name].append(trial)
+    if params.cluster.address:
+        limit = {"workers": workers or params.cluster.workers}
+        remote.complete(trials, rounds, params.cluster.model_copy(update=limit), digest)
+        return arms
     threads = max(file.get("threads") for file in files.values())
     complete(trials, rounds, workers or max(1, _cores() // threads), digest)
     return arms

@@ -1,6 +1,7 @@
 """A trial is one arm with one seed. Its rounds are folders, and no git or DVC is involved."""
 
 import hashlib
+import importlib
 import json
 import math
 import os
@@ -11,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from tandem import machine
 from tandem.datasets.records import read_json, read_numbers, replace_file
 from tandem.lm import calls
-from tandem.params import ParamsFile
+from tandem.params import NO_EFFECT, ParamsFile
 from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Pair, Recipe
 from tandem.rounds import gate, layout, state
@@ -34,7 +36,7 @@ class Trial:
         """The folder is named after all that the results depend on, so none is ever stale."""
         versions = take_fingerprint(file, pins)
         file = pinned(file, versions["models"])
-        params = resolve(file, Path())[1].model_dump(mode="json", exclude={"night", "keep"})
+        params = resolve(file, Path())[1].model_dump(mode="json", exclude=NO_EFFECT)
         inputs = json.dumps([params, versions, users_files], sort_keys=True)
         folder = home / hashlib.sha256(inputs.encode()).hexdigest()[:16]
         folder.mkdir(parents=True, exist_ok=True)
@@ -50,13 +52,17 @@ class Trial:
         return self.folder / f"round-{number}"
 
     def finished(self) -> int:
-        return sum(not path.suffix for path in self.folder.glob("round-*"))
+        kept = (path.name for path in self.folder.glob("round-*") if not path.suffix)
+        return max((int(name.removeprefix("round-")) for name in kept), default=0)
 
     def run(self, rounds: int) -> Iterator[int]:
         """Do the stages that are missing. Yields each round's number before it is kept."""
         from tandem.rounds.stages import Round
 
         recipe, params = resolve(self.params, Path())
+        machine.use(params.threads, params.device)
+        for module in recipe.imports(params):  # or the first stage would seem slow
+            importlib.import_module(module)
         cache = self._cache(recipe, params)
         for number in range(self.finished() + 1, rounds + 1):
             draft = self.round(number).with_suffix(".draft")

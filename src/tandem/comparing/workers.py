@@ -1,6 +1,5 @@
 """Runs each trial in a process of its own, several at a time."""
 
-import importlib
 import shutil
 import subprocess
 import sys
@@ -12,19 +11,17 @@ from pathlib import Path
 from tandem.comparing.trial import Trial, users_files
 from tandem.datasets.records import read_json
 from tandem.errors import BadInput, Failure
+from tandem.machine import thread_settings
 from tandem.progress import number, say
-from tandem.recipes import resolve
-from tandem.rounds.entry import ERROR_FILE, collect_garbage_rarely, tell_the_round, thread_settings
-from tandem.rounds.tether import tethered
+from tandem.rounds.entry import ERROR_FILE, collect_garbage_rarely, tell_the_round
+from tandem.tether import tethered
 
 _LOG, _ERROR = "log.txt", "error.json"
 
 
 def complete(trials: Mapping[str, Trial], rounds: int, workers: int, files: str) -> None:
     """`trials` are by the name to show. The first that fails stops all."""
-    # Arms with the same parameters are one trial.
-    names = {trial: name for name, trial in reversed(list(trials.items()))}
-    waiting = [trial for trial in dict.fromkeys(trials.values()) if trial.finished() < rounds]
+    waiting = list(names := unfinished(trials, rounds))
     told = {trial: trial.finished() for trial in waiting}
     running: dict[Trial, tuple[subprocess.Popen[bytes], ExitStack]] = {}
     with ExitStack() as everything:
@@ -37,13 +34,26 @@ def complete(trials: Mapping[str, Trial], rounds: int, workers: int, files: str)
             for trial, (process, own) in list(running.items()):
                 status = process.poll()
                 for done in range(told[trial] + 1, trial.finished() + 1):
-                    told[trial], score = done, number(trial.metric(done, "promote", "score"))
-                    say(f"{names[trial]}: {score} after round {done} of {rounds}")
+                    told[trial] = done
+                    announce(trial, names[trial], done, rounds)
                 if status is not None:
                     own.close()
                     del running[trial]
                 if status:
                     raise _failure(trial, names[trial], status)
+
+
+def unfinished(trials: Mapping[str, Trial], rounds: int) -> dict[Trial, str]:
+    """With their names. Arms with the same parameters are one trial."""
+    names: dict[Trial, str] = {}
+    for name, trial in trials.items():
+        if trial.finished() < rounds:
+            names.setdefault(trial, name)
+    return names
+
+
+def announce(trial: Trial, name: str, done: int, rounds: int) -> None:
+    say(f"{name}: {number(trial.metric(done, 'promote', 'score'))} after round {done} of {rounds}")
 
 
 def _start(trial: Trial, rounds: int, files: str, stack: ExitStack) -> "subprocess.Popen[bytes]":
@@ -68,10 +78,7 @@ def _failure(trial: Trial, name: str, status: int) -> Exception:
 
 
 def _work(trial: Trial, rounds: int, files: str) -> None:
-    recipe, params = resolve(trial.params, Path())
     collect_garbage_rarely()
-    for module in recipe.imports(params):  # or the first stage would seem slow
-        importlib.import_module(module)
     for done in trial.run(rounds):
         if users_files() != files:
             shutil.rmtree(trial.round(done).with_suffix(".draft"))

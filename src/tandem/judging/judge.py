@@ -28,7 +28,8 @@ class LanguageJudge:
     def __init__(self, model: "LocalModel | Endpoint", panel: Panel) -> None:
         self._model, self._panel = model, panel
         self.sees_both = panel.strategy != "independent"
-        self.workers = panel.endpoints.concurrency if isinstance(model, Endpoint) else 1
+        self.is_local = not isinstance(model, Endpoint)
+        self.workers = 1 if self.is_local else panel.endpoints.concurrency
 
     def fits(self, view: View) -> bool:
         questions = [(question, _VERDICT_TOKENS) for question in self._questions()]
@@ -81,7 +82,7 @@ class LanguageJudge:
 class RewardJudge:
     """It scores each answer alone whatever the strategy, and reads no rubric."""
 
-    sees_both, workers = False, 1
+    sees_both, is_local, workers = False, True, 1
 
     def __init__(self, model: "Classifier") -> None:
         self._model = model
@@ -99,7 +100,10 @@ class RewardJudge:
         return float(2 * expit(difference) - 1)
 
 
-def seat(name: str, panel: Panel, cache: Path) -> LanguageJudge | RewardJudge:
+Judge = LanguageJudge | RewardJudge
+
+
+def seat(name: str, panel: Panel, cache: Path) -> Judge:
     if endpoint := split_endpoint(name):
         return LanguageJudge(Endpoint(*endpoint, panel.endpoints, cache), panel)
     from tandem.lm.local import Classifier, LocalModel

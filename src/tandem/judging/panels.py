@@ -2,17 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
 from pathlib import Path
 from statistics import fmean
 
+from tandem.cluster import Item, Result, spread
 from tandem.datasets.comparisons import Comparison, Side
-from tandem.judging.judge import LanguageJudge, RewardJudge, seat
+from tandem.judging.judge import Judge, LanguageJudge, RewardJudge, seat
 from tandem.judging.prompts import View, largest_size
 from tandem.judging.settings import Panel
 from tandem.lm.endpoint import NoReply
@@ -32,23 +32,25 @@ def judge_pairs(pairs: Sequence[Comparison], panel: Panel, cache: Path) -> list[
     if panel.kind == "debate":
         judges = [seat(name, panel, cache) for name in panel.models]
         speakers = [judge for judge in judges if isinstance(judge, LanguageJudge)]
-        return _each(pairs, partial(_debate, speakers, panel), min(j.workers for j in judges))
+        return _each(pairs, partial(_verdict_or_failure, partial(_debate, speakers, panel)), judges)
     ballots = []
     for name in panel.models:  # one after another, so that one model is in memory
         judge = seat(name, panel, cache)
-        ballots.append(_each(pairs, partial(_alone, judge, panel), judge.workers))
+        decide = partial(_verdict_or_failure, partial(_alone, judge, panel))
+        ballots.append(_each(pairs, decide, [judge]))
     return [vote(verdicts) for verdicts in zip(*ballots, strict=True)]
 
 
 def score_answers(views: Sequence[View], panel: Panel, cache: Path) -> list[float | None]:
     """The mean score of each lone answer on the panel's scale, or None if no model gave one."""
     alone = panel.model_copy(update={"strategy": "independent", "kind": "vote"})
-    scores: list[list[float]] = [[] for _ in views]
+    opinions = []
     for name in panel.models:
         judge = seat(name, alone, cache)
-        for view, given in zip(views, scores, strict=True):
-            with suppress(NoReply):
-                given.append(judge.opinion(_fit([view], judge)[0][0]) * panel.scale)
+        opinions.append(_each(views, partial(_opinion, judge), [judge]))
+    scores = (
+        [x * panel.scale for x in each if x is not None] for each in zip(*opinions, strict=True)
+    )
     return [fmean(given) if given else None for given in scores]
 
 
@@ -77,7 +79,7 @@ def _majority(votes: list[Side | None]) -> Side:
     return side if side and 2 * count > len(votes) else "tie"
 
 
-def _alone(judge: LanguageJudge | RewardJudge, panel: Panel, pair: Comparison) -> Verdict:
+def _alone(judge: Judge, panel: Panel, pair: Comparison) -> Verdict:
     views, cut = _fit(_views(pair, judge.sees_both), judge)
     first, second = map(judge.opinion, views)
     if isinstance(judge, RewardJudge):
@@ -109,7 +111,7 @@ def _views(pair: Comparison, sees_both: bool) -> list[View]:
     return [View(pair.prompt_text, both[:shown]) for both in ((pair.a, pair.b), (pair.b, pair.a))]
 
 
-def _fit(views: list[View], judge: LanguageJudge | RewardJudge) -> tuple[list[View], bool]:
+def _fit(views: list[View], judge: Judge) -> tuple[list[View], bool]:
     """Both views are cut alike."""
     size = largest_size(views, judge.fits)
     return (views, False) if size is None else ([view.cut(size) for view in views], True)
@@ -129,20 +131,34 @@ def _verdict(first: float, second: float, sees_both: bool, cut: bool, panel: Pan
     return Verdict(side(margin), margin, (side(first), side(-second)), cut)
 
 
-def _each(
-    pairs: Sequence[Comparison], judge: Callable[[Comparison], Verdict], workers: int
-) -> list[Verdict]:
-    def verdict(pair: Comparison) -> Verdict:
-        try:
-            return by_default(pair) or judge(pair)
-        except NoReply as error:
-            return Verdict(None, failures=(str(error),))
-
-    ticker, verdicts, pool = Ticker(len(pairs), "pairs"), [], ThreadPoolExecutor(workers)
+def _verdict_or_failure(decide: Callable[[Comparison], Verdict], pair: Comparison) -> Verdict:
     try:
-        for found in pool.map(verdict, pairs) if workers > 1 else map(verdict, pairs):
-            verdicts.append(found)
-            ticker.tick(len(verdicts))
+        return by_default(pair) or decide(pair)
+    except NoReply as error:
+        return Verdict(None, failures=(str(error),))
+
+
+def _opinion(judge: Judge, view: View) -> float | None:
+    try:
+        return judge.opinion(_fit([view], judge)[0][0])
+    except NoReply:
+        return None
+
+
+def _each(
+    items: Sequence[Item], work: Callable[[Item], Result], judges: list[Judge]
+) -> list[Result]:
+    """Endpoints are asked from this process, which has their keys and keeps their replies."""
+    ticker, results = Ticker(len(items), "judged"), []
+    pool = ThreadPoolExecutor(threads := min(judge.workers for judge in judges))
+    try:
+        if all(judge.is_local for judge in judges):
+            found: Iterable[Result] = spread(work, items)
+        else:
+            found = pool.map(work, items) if threads > 1 else map(work, items)
+        for result in found:
+            results.append(result)
+            ticker.tick(len(results))
     finally:
         pool.shutdown(cancel_futures=True)
-    return verdicts
+    return results

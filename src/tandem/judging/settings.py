@@ -58,4 +58,6 @@ def check_seat(name: str, panel: Panel, key: str) -> None:
 
 
 def local_name(name: str) -> str:
-    return str(Path(name).resolve()) if Path(name).is_dir() else name
+    """`tandem judge` may name any folder, where a round may name only those under data/."""
+    elsewhere = Path(name).is_dir() and Path(name).parts[:1] != ("data",)
+    return str(Path(name).absolute()) if elsewhere else name

@@ -9,6 +9,7 @@ from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dic
 from safetensors.torch import save_file
 from transformers.pytorch_utils import Conv1D
 
+from tandem.lm.hub import split_name
 from tandem.lm.model import LanguageModel, load
 
 
@@ -24,7 +25,7 @@ def ensure_adapter(lm: LanguageModel, rank: int, seed: int) -> None:
         target_modules="all-linear",
         fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in lm.network.modules()),
     )
-    lm.network = get_peft_model(lm.network, config, revision=lm.revision).eval()
+    lm.network = get_peft_model(lm.network, config, revision=split_name(lm.name)[1]).eval()
 
 
 def save_adapter(lm: LanguageModel, folder: Path) -> None:

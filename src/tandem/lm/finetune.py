@@ -1,7 +1,11 @@
-"""Fine-tunes a language model's adapter: by DPO, by KTO or on examples."""
+"""Fine-tunes a language model's adapter: by DPO, by KTO or on examples.
+
+Each method has a function for what a part of a batch adds to the whole batch's figures.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +16,31 @@ from torch.optim.lr_scheduler import LambdaLR
 from tandem.datasets.records import Labelled, Preference
 from tandem.learning.dpo import dpo_loss
 from tandem.learning.kto import kto_loss
-from tandem.learning.optimizer import descend
 from tandem.lm.model import LanguageModel
-from tandem.lm.scoring import Question, log_probs
+from tandem.lm.scoring import Question, log_probs, size
+from tandem.lm.team import Figures
+from tandem.lm.tuner import Tuner
 from tandem.progress import Ticker
+
+Curve = list[dict[str, float]]
+
+
+class _Pairs(NamedTuple):
+    """Those of one prompt. A completion that several of them share is scored once."""
+
+    question: Question
+    sides: Tensor  # [pairs, 2]: which of the question's completions is chosen, and which rejected
+    reference: Tensor  # [completions]
+
+
+class _Row(NamedTuple):
+    question: Question
+    desirable: bool
+    reference: Tensor  # [1]
 
 
 def train_dpo(
-    lm: LanguageModel,
-    optimizer: torch.optim.Adam,
+    tuner: Tuner,
     pairs: Sequence[Preference],
     *,
     steps: int,
@@ -30,7 +50,7 @@ def train_dpo(
     likelihood_weight: float,
     seed: int,
     openings: bool = False,
-) -> list[dict[str, float]]:
+) -> Curve:
     """Train in place, and return the learning curve.
 
     The reference is the model as it is handed over, adapter included. DPO only asks for a gain on
@@ -39,34 +59,46 @@ def train_dpo(
     verbatim beginnings of completions.
     """
     groups = _group(pairs, openings)
-    batches = _plan(len(groups), steps, batch_prompts, seed)
-    reference = _reference(lm, [groups[i].question for batch in batches for i in batch])
+    batches = plan(len(groups), steps, batch_prompts, seed)
+    reference = _reference(tuner.lm, [groups[i][0] for batch in batches for i in batch])
 
-    def objective(batch: list[int]) -> tuple[Tensor, dict[str, Tensor]]:
-        asked = [groups[i] for i in batch]
-        scores = log_probs(lm, [group.question for group in asked])
-        scored = [(row, group.sides) for row, group in zip(scores, asked, strict=True)]
-        current = torch.cat([row[sides] for row, sides in scored])
-        before = torch.cat([reference[group.question][group.sides] for group in asked])
-        loss, margins = dpo_loss(current, before, beta)
-        choice = torch.stack(
-            [row.log_softmax(0)[sides[:, 0]].mean() for row, sides in scored]
-        ).mean()
-        likelihood = current[:, 0].mean()
-        return loss - choice_weight * choice - likelihood_weight * likelihood, {
-            "loss": loss,
-            "margin": margins.mean(),
-            "reward": beta * (current - before)[:, 0].mean(),  # DPO's implicit one, of the chosen
-            "chosen_log_prob": likelihood,
-            "accuracy": (current[:, 0] > current[:, 1]).float().mean(),
-        }
+    def step(batch: list[int]) -> Figures:
+        asked = [_Pairs(*groups[i], reference[groups[i][0]]) for i in batch]
+        count, weights = sum(len(x.sides) for x in asked), (choice_weight, likelihood_weight)
+        share = partial(_dpo_share, beta, *weights, len(asked), count)
+        return tuner.step(share, asked, [size(tuner.lm, x.question) for x in asked])
 
-    return _optimise(optimizer, batches, objective, "DPO steps")
+    return _optimise(tuner, batches, step, "DPO steps")
+
+
+def _dpo_share(
+    beta: float,
+    choice_weight: float,
+    likelihood_weight: float,
+    all_prompts: int,
+    all_pairs: int,
+    lm: LanguageModel,
+    part: list[_Pairs],
+) -> dict[str, Tensor]:
+    scored = list(zip(log_probs(lm, [x.question for x in part]), part, strict=True))
+    current = torch.cat([row[x.sides] for row, x in scored])
+    before = torch.cat([x.reference[x.sides] for x in part])
+    loss, margins = dpo_loss(current, before, beta)
+    means = {
+        "loss": loss,
+        "margin": margins.mean(),
+        "reward": beta * (current - before)[:, 0].mean(),  # DPO's implicit one, of the chosen
+        "chosen_log_prob": current[:, 0].mean(),
+        "accuracy": (current[:, 0] > current[:, 1]).float().mean(),
+    }
+    shares = {name: mean * len(current) / all_pairs for name, mean in means.items()}
+    choice = sum(row.log_softmax(0)[x.sides[:, 0]].mean() for row, x in scored) / all_prompts
+    total = shares["loss"] - choice_weight * choice - likelihood_weight * shares["chosen_log_prob"]
+    return {"total": total, **shares}
 
 
 def train_kto(
-    lm: LanguageModel,
-    optimizer: torch.optim.Adam,
+    tuner: Tuner,
     rows: Sequence[Labelled],
     *,
     steps: int,
@@ -74,93 +106,107 @@ def train_kto(
     beta: float,
     likelihood_weight: float,
     seed: int,
-) -> list[dict[str, float]]:
+) -> Curve:
     """As `train_dpo`, from completions that are labelled one by one."""
 
-    def questions(batch: list[int]) -> list[Question]:
-        """Each prompt with its own completion, and with its neighbour's."""
-        return [
-            Question(rows[i].prompt, (rows[i].completion, rows[neighbour].completion))
-            for i, neighbour in zip(batch, [*batch[1:], batch[0]], strict=True)
+    def own(batch: list[int]) -> list[Question]:
+        return [Question(rows[i].prompt, (rows[i].completion,)) for i in batch]
+
+    def unrelated(batch: list[int]) -> list[Question]:
+        """Each prompt with its neighbour's completion."""
+        neighbours = zip(batch, [*batch[1:], batch[0]], strict=True)
+        return [Question(rows[i].prompt, (rows[j].completion,)) for i, j in neighbours]
+
+    lm, batches = tuner.lm, plan(len(rows), steps, max(batch_prompts, 2), seed)
+    reference = _reference(lm, [x for batch in batches for x in own(batch) + unrelated(batch)])
+
+    def step(batch: list[int]) -> Figures:
+        now = _reference(lm, unrelated(batch))
+        drifts = torch.cat([now[x] - reference[x] for x in unrelated(batch)])
+        asked = [
+            _Row(x, rows[i].label, reference[x]) for i, x in zip(batch, own(batch), strict=True)
         ]
+        counts = len(asked), max(1, sum(row.desirable for row in asked))
+        share = partial(_kto_share, beta, likelihood_weight, drifts, *counts)
+        return tuner.step(share, asked, [size(lm, row.question) for row in asked])
 
-    batches = _plan(len(rows), steps, max(batch_prompts, 2), seed)
-    reference = _reference(lm, [question for batch in batches for question in questions(batch)])
+    return _optimise(tuner, batches, step, "KTO steps")
 
-    def objective(batch: list[int]) -> tuple[Tensor, dict[str, Tensor]]:
-        current = torch.stack(log_probs(lm, questions(batch)))  # [rows, 2]
-        gains = current - torch.stack([reference[question] for question in questions(batch)])
-        desirable = torch.tensor([rows[i].label for i in batch])
-        loss = kto_loss(gains[:, 0], desirable, gains[:, 1], beta)
-        count = desirable.sum().clamp(min=1)
-        likelihood = current[desirable, 0].sum() / count
-        return loss - likelihood_weight * likelihood, {
-            "loss": loss,
-            "reward": beta * gains[desirable, 0].sum() / count,
-            "chosen_log_prob": likelihood,
-        }
 
-    return _optimise(optimizer, batches, objective, "KTO steps")
+def _kto_share(
+    beta: float,
+    likelihood_weight: float,
+    drifts: Tensor,
+    all_rows: int,
+    all_desirable: int,
+    lm: LanguageModel,
+    part: list[_Row],
+) -> dict[str, Tensor]:
+    current = torch.cat(log_probs(lm, [row.question for row in part]))
+    gains = current - torch.cat([row.reference for row in part])
+    desirable = torch.tensor([row.desirable for row in part])
+    loss = kto_loss(gains, desirable, drifts, beta) * len(part) / all_rows
+    likelihood = current[desirable].sum() / all_desirable
+    return {
+        "total": loss - likelihood_weight * likelihood,
+        "loss": loss,
+        "reward": beta * gains[desirable].sum() / all_desirable,
+        "chosen_log_prob": likelihood,
+    }
 
 
 def imitate(
-    lm: LanguageModel,
-    optimizer: torch.optim.Adam,
-    examples: Sequence[Question],
-    *,
-    steps: int,
-    batch_prompts: int,
-    seed: int,
-) -> list[dict[str, float]]:
+    tuner: Tuner, examples: Sequence[Question], *, steps: int, batch_prompts: int, seed: int
+) -> Curve:
     """Supervised training on each example's completions."""
 
-    def objective(batch: list[int]) -> tuple[Tensor, dict[str, Tensor]]:
-        loss = -torch.cat(log_probs(lm, [examples[i] for i in batch])).mean()
-        return loss, {"loss": loss}
+    def step(batch: list[int]) -> Figures:
+        asked = [examples[i] for i in batch]
+        share = partial(_imitation_share, sum(len(x.completions) for x in asked))
+        return tuner.step(share, asked, [size(tuner.lm, x) for x in asked])
 
-    batches = _plan(len(examples), steps, batch_prompts, seed)
-    return _optimise(optimizer, batches, objective, "supervised steps")
+    batches = plan(len(examples), steps, batch_prompts, seed)
+    return _optimise(tuner, batches, step, "supervised steps")
 
 
-def _plan(count: int, steps: int, size: int, seed: int) -> list[list[int]]:
+def _imitation_share(
+    completions: int, lm: LanguageModel, part: list[Question]
+) -> dict[str, Tensor]:
+    loss = -torch.cat(log_probs(lm, part)).sum() / completions
+    return {"total": loss, "loss": loss}
+
+
+def plan(count: int, steps: int, batch: int, seed: int) -> list[list[int]]:
     """The indices for each step, in shuffled epochs."""
-    rng, size = np.random.default_rng(seed), min(size, count)
-    order = np.concatenate([rng.permutation(count) for _ in range(-(-steps * size // count))])
-    return list(order[: steps * size].reshape(steps, size).tolist())
+    rng, batch = np.random.default_rng(seed), min(batch, count)
+    order = np.concatenate([rng.permutation(count) for _ in range(-(-steps * batch // count))])
+    return list(order[: steps * batch].reshape(steps, batch).tolist())
+
+
+def schedule(optimizer: torch.optim.Adam, steps: int) -> LambdaLR:
+    """The learning rate falls to 0 over the second half, so the last few prompts decide little."""
+    return LambdaLR(optimizer, lambda done: min(1.0, 2 * (1 - done / steps)))
 
 
 @torch.no_grad()
 def _reference(lm: LanguageModel, questions: list[Question]) -> dict[Question, Tensor]:
     distinct = list(dict.fromkeys(questions))
-    return dict(zip(distinct, log_probs(lm, distinct), strict=True))
+    scores = log_probs(lm, distinct)
+    return {question: x.clone() for question, x in zip(distinct, scores, strict=True)}
 
 
 def _optimise(
-    optimizer: torch.optim.Adam,
-    batches: list[list[int]],
-    objective: Callable[[list[int]], tuple[Tensor, dict[str, Tensor]]],
-    unit: str,
-) -> list[dict[str, float]]:
-    """The learning rate falls to 0 over the second half, so the last few prompts decide little."""
-    schedule = LambdaLR(optimizer, lambda done: min(1.0, 2 * (1 - done / len(batches))))
-    curve, ticker = [], Ticker(len(batches), unit)
-    for step, batch in enumerate(batches, start=1):
-        total, figures = objective(batch)
-        descend(optimizer, total, 1.0)
-        schedule.step()
-        curve.append({"step": step, **{name: value.item() for name, value in figures.items()}})
-        ticker.tick(step, f"loss {curve[-1]['loss']:.3f}")
+    tuner: Tuner, batches: list[list[int]], step: Callable[[list[int]], Figures], unit: str
+) -> Curve:
+    rate, ticker, curve = schedule(tuner.optimizer, len(batches)), Ticker(len(batches), unit), []
+    for number, batch in enumerate(batches, start=1):
+        curve.append({"step": number, **step(batch)})
+        rate.step()
+        ticker.tick(number, f"loss {curve[-1]['loss']:.3f}")
     return curve
 
 
-class _Group(NamedTuple):
-    """The pairs of one prompt. A completion that several of them share is scored once."""
-
-    question: Question
-    sides: Tensor  # [pairs, 2]: which of the question's completions is chosen, and which rejected
-
-
-def _group(pairs: Sequence[Preference], openings: bool) -> list[_Group]:
+def _group(pairs: Sequence[Preference], openings: bool) -> list[tuple[Question, Tensor]]:
     by_prompt: dict[str, list[str]] = defaultdict(list)
     for pair in pairs:
         by_prompt[pair.prompt] += [pair.chosen, pair.rejected]
@@ -168,5 +214,5 @@ def _group(pairs: Sequence[Preference], openings: bool) -> list[_Group]:
     for prompt, sides in by_prompt.items():
         texts = tuple(dict.fromkeys(sides))
         places = torch.tensor([texts.index(text) for text in sides]).view(-1, 2)
-        groups.append(_Group(Question(prompt, texts, not openings, openings), places))
+        groups.append((Question(prompt, texts, not openings, openings), places))
     return groups

@@ -13,11 +13,17 @@ from tandem.errors import BadInput
 MAX_TOKENS = 512
 _FIX = "Give a Hugging Face name such as google/flan-t5-small, or a model's folder."
 _CONTENT = "sha256:"
+COPIES: dict[str, Path] = {}  # on a cluster's worker: its copy of each model's folder
+
+
+def folder_of(name: str) -> Path | None:
+    """None if the name is not a folder's."""
+    return COPIES.get(name) or (Path(name) if Path(name).is_dir() else None)
 
 
 def split_name(name: str) -> tuple[str, str | None]:
     """The model, and its revision if the name has one."""
-    if Path(name).is_dir():
+    if folder_of(name):
         return name, None
     model, _, revision = name.partition("@")
     return model, revision or None
@@ -26,7 +32,7 @@ def split_name(name: str) -> tuple[str, str | None]:
 def find_revision(name: str, key: str) -> str:
     """The hub's commit that a name stands for now, or a hash of a folder's files."""
     folder = _config_file(name, key).parent
-    if not Path(name).is_dir():
+    if not folder_of(name):
         return folder.name
     digest = hashlib.sha256()
     for path in sorted(folder.iterdir()):
@@ -45,7 +51,7 @@ def is_cached(name: str) -> bool:
     """Whether the model can be loaded without the network."""
     from huggingface_hub import try_to_load_from_cache
 
-    if Path(name).is_dir():
+    if folder_of(name):
         return True
     model, revision = split_name(name)
     return any(
@@ -57,7 +63,7 @@ def is_cached(name: str) -> bool:
 def model_identity(name: str) -> list[tuple[str, int, int]]:
     """Something that changes when the model's files do: the hub's commit, or sizes and times."""
     folder = _config_file(name, "model").parent
-    if not Path(name).is_dir():
+    if not folder_of(name):
         return [(at_revision(name, folder.name), 0, 0)]
     stats = {file.name: file.stat() for file in folder.iterdir() if file.is_file()}
     return sorted((file, stat.st_size, stat.st_mtime_ns) for file, stat in stats.items())
@@ -92,8 +98,7 @@ def _config_file(name: str, key: str) -> Path:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
-    folder = Path(name)
-    if folder.is_dir():
+    if folder := folder_of(name):
         if not folder.is_absolute() and folder.parts[:1] != ("data",):
             raise BadInput(
                 f"{key}: a round cannot see the folder '{name}'. "

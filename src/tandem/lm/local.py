@@ -6,7 +6,7 @@ the store a pure saving: with it or without it, results have the same bytes.
 
 import hashlib
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +14,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tandem import machine
+from tandem.cluster import once, pieces, spread
 from tandem.errors import BadInput
 from tandem.fingerprint import fingerprint
 from tandem.lm.hub import MAX_TOKENS, model_identity, read_config
-from tandem.lm.store import Store
+from tandem.lm.store import SCORES, Store
 from tandem.params import suggest
 
 if TYPE_CHECKING:
@@ -38,10 +40,13 @@ class LocalModel:
         bfloat16: bool = False,
     ) -> None:
         self._name, self._adapter, self._max_tokens = name, adapter, max_tokens
-        self._bfloat16 = bfloat16
+        self._bfloat16, self._given = bfloat16, (name, adapter, cache, max_tokens, bfloat16)
         files = sorted(adapter.glob("adapter_*")) if adapter else []
         hashes = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
         self._store = _store(cache, name, hashes, max_tokens, bfloat16)
+
+    def __reduce__(self) -> Any:
+        return once, (LocalModel, *self._given)
 
     @property
     def is_causal(self) -> bool:
@@ -76,12 +81,12 @@ class LocalModel:
 
     @cached_property
     def _lm(self) -> "LanguageModel":
-        from tandem.lm.model import load_frozen
+        from tandem.lm.model import load, load_frozen
         from tandem.lm.precision import use_bfloat16
 
-        lm = load_frozen(self._name, self._adapter, self._max_tokens)
-        if self._bfloat16:
-            use_bfloat16(lm)
+        if not self._bfloat16:
+            return load_frozen(self._name, self._adapter, self._max_tokens)
+        use_bfloat16(lm := load(self._name, self._adapter, self._max_tokens))
         return lm
 
 
@@ -93,6 +98,7 @@ class Classifier:
     ) -> None:
         """`key` is the parameter that holds the label."""
         self._name, self._max_tokens = name, max_tokens
+        self._given = (name, label, cache, max_tokens, key)
         names = read_config(name, "models").get("id2label", {"0": "LABEL_0", "1": "LABEL_1"})
         labels = [names[str(index)] for index in range(len(names))]
         if label is None and len(labels) > 2:
@@ -103,6 +109,9 @@ class Classifier:
         self.has_labels = len(labels) > 1
         self._store = _store(cache, name, self._good)
 
+    def __reduce__(self) -> Any:
+        return once, (Classifier, *self._given)
+
     def reward(self, prompt: str, answer: str) -> float:
         """The one output, or the log-odds of the good label."""
 
@@ -112,24 +121,26 @@ class Classifier:
 
         return float(self._store.remember((prompt, answer), compute))
 
-    @torch.no_grad()
     def rate(self, texts: Sequence[str]) -> list[float]:
         """As `reward`, for lone texts. They are read in batches, so nothing is stored."""
-        tokenizer, values = self._loaded[1], []
-        size = 1 if self._loaded[0].config.pad_token_id is None else _BATCH
-        options = dict(padding=size > 1, truncation=True, max_length=self._limit)
-        for first in range(0, len(texts), size):
-            batch = list(texts[first : first + size])
-            values += self._values(
-                tokenizer(batch, split_special_tokens=True, return_tensors="pt", **options)
-            )
-        return values
+        return [x for values in spread(self._rate, pieces(texts, _BATCH)) for x in values]
 
     def fits(self, prompt: str, answer: str) -> bool:
         return len(self._encode(prompt, answer)["input_ids"][0]) <= self._limit
 
+    @torch.no_grad()
+    def _rate(self, texts: list[str]) -> list[float]:
+        network, tokenizer = self._loaded
+        padding = network.config.pad_token_id is not None
+        options = dict(padding=padding, truncation=True, max_length=self._limit)
+        encode = partial(tokenizer, split_special_tokens=True, return_tensors="pt", **options)
+        batches = [texts] if padding else pieces(texts, 1)
+        return [value for batch in batches for value in self._values(encode(batch))]
+
     def _values(self, inputs: Any) -> list[float]:
-        logits = self._loaded[0](**inputs).logits
+        network = self._loaded[0]
+        logits = network(**{k: x.to(network.device) for k, x in inputs.items()}).logits
+        logits = logits.float().cpu()
         others = logits[:, torch.arange(logits.shape[1]) != self._good]
         values = logits[:, self._good] - (others.logsumexp(1) if self.has_labels else 0)
         return list(values.tolist())
@@ -158,5 +169,5 @@ class Classifier:
 
 
 def _store(cache: Path, name: str, *settings: object) -> Store:
-    machine = (torch.get_num_threads(), torch.backends.cpu.get_cpu_capability())
-    return Store(cache / "scores.sqlite", (model_identity(name), settings, fingerprint(), machine))
+    identity = (model_identity(name), settings, fingerprint(), machine.identity())
+    return Store(cache / SCORES, identity)

@@ -8,13 +8,19 @@ from typing import Any
 
 import torch
 import transformers
+from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.activations import NewGELUActivation
 
+from tandem import machine
+from tandem.cluster import once
 from tandem.errors import BadInput
-from tandem.lm.hub import MAX_TOKENS, is_cached, split_name
+from tandem.lm import kernels, large
+from tandem.lm.hub import MAX_TOKENS, folder_of, is_cached, split_name
 
+BATCH_TOKENS = 1024  # in one pass over whole texts
 _SLOT = "<<tandem-prompt>>"
+_AS_TEXT = {"add_special_tokens": False, "split_special_tokens": True}
 
 
 @dataclass
@@ -22,9 +28,28 @@ class LanguageModel:
     network: Any
     tokenizer: Any
     max_tokens: int
-    revision: str | None = None  # on the hub
+    name: str = ""
+    frozen: tuple[str, Path | None, int] | None = None  # what `load_frozen` was given
     packs: bool | None = None  # whether completions may share a row; scoring finds out
     clipped: set[str] = field(default_factory=set)  # prompts that were cut to fit
+
+    def __reduce__(self) -> Any:
+        """A cluster's worker loads it for itself."""
+        assert self.frozen
+        return once, (load_frozen, *self.frozen)
+
+    @cached_property
+    def device(self) -> torch.device:
+        return torch.device(self.network.device)
+
+    @cached_property
+    def dtype(self) -> Any:
+        return self.network.get_input_embeddings().weight.dtype
+
+    def run(self, part: Any = None, **inputs: Any) -> Any:
+        """The network, or a part of it, on inputs that may still be on the CPU."""
+        there = {k: x.to(self.device) if isinstance(x, Tensor) else x for k, x in inputs.items()}
+        return (self.network if part is None else part)(**there)
 
     @property
     def is_causal(self) -> bool:
@@ -47,10 +72,8 @@ class LanguageModel:
         gap = " " if self.is_plain and not verbatim and not prompt[-1:].isspace() else ""
         if verbatim and not self.is_plain:
             completions = [text.lstrip() for text in completions]
-        endings = [
-            [*text_ids(self.tokenizer, gap + text), self.tokenizer.eos_token_id]
-            for text in completions
-        ]
+        end, texts = self.tokenizer.eos_token_id, [gap + text for text in completions]
+        endings = [[*ids, end] for ids in self.tokenizer(texts, **_AS_TEXT).input_ids]
         return self.prompt_ids(prompt, max(map(len, endings))), endings
 
     def prompt_ids(self, prompt: str, tokens: int) -> list[int]:
@@ -90,7 +113,7 @@ class LanguageModel:
 
 def text_ids(tokenizer: Any, text: str) -> list[int]:
     """Text stays text: a chat marker inside it is spelt out, not obeyed."""
-    return list(tokenizer(text, add_special_tokens=False, split_special_tokens=True).input_ids)
+    return list(tokenizer(text, **_AS_TEXT).input_ids)
 
 
 def chat_frame(tokenizer: Any, *roles: str) -> list[list[int]]:
@@ -113,20 +136,24 @@ def load(name: str, adapter: Path | None = None, max_tokens: int = MAX_TOKENS) -
     # On a slice of the hidden states, torch multiplies row by row, which takes far longer.
     head = network.get_output_embeddings()
     head.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+    large.checkpoint_if_large(network)
     if adapter is not None and (adapter / "adapter_config.json").exists():
         from peft import PeftModel
 
-        network = PeftModel.from_pretrained(network, adapter, is_trainable=True)
-    return LanguageModel(network.eval(), tokenizer, limit, split_name(name)[1])
+        network = PeftModel.from_pretrained(network, adapter, is_trainable=True, torch_device="cpu")
+    return LanguageModel(network.eval(), tokenizer, limit, name)
 
 
 def load_frozen(name: str, adapter: Path | None, max_tokens: int) -> LanguageModel:
     """With the adapter merged into the weights, which is faster but cannot be trained."""
     lm = load(name, adapter, max_tokens)
-    if hasattr(lm.network, "merge_and_unload"):
-        # PEFT warns of untied embeddings, which no adapter here touches.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            lm.network = lm.network.merge_and_unload()
+    lm.frozen = (name, adapter, max_tokens)
+    if lm.dtype == torch.float32:  # in bfloat16 a merge would round most of the adapter away
+        if hasattr(lm.network, "merge_and_unload"):
+            # PEFT warns of untied embeddings, which no adapter here touches.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                lm.network = lm.network.merge_and_unload()
+        kernels.prepack(lm.network)
     return lm
 
 
@@ -136,7 +163,8 @@ def load_parts(name: str, classifier: bool = False) -> tuple[Any, Any]:
     local = is_cached(name)
     if local:
         transformers.logging.disable_progress_bar()
-    model, revision = split_name(name)
+    named, revision = split_name(name)
+    model, device = str(folder_of(name) or named), machine.device()
     where: dict[str, Any] = {"revision": revision or "main", "local_files_only": local}
     config = AutoConfig.from_pretrained(model, **where)
     # The weights come last: once they are on disk, the whole model counts as downloaded.
@@ -144,7 +172,9 @@ def load_parts(name: str, classifier: bool = False) -> tuple[Any, Any]:
     auto: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
     if classifier:
         auto = transformers.AutoModelForSequenceClassification
-    network = auto.from_pretrained(model, dtype=torch.float32, use_safetensors=True, **where)
+    dtype = large.weights_type(auto, config, device)
+    network = auto.from_pretrained(model, dtype=dtype, use_safetensors=True, **where).to(device)
+    network.name_or_path = named  # an adapter records it
     for path, layer in list(network.named_modules()):
         if isinstance(layer, NewGELUActivation):  # the same function, in one pass and not eight
             network.set_submodule(path, torch.nn.GELU("tanh"))

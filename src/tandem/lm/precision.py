@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from tandem import machine
 from tandem.lm.hub import read_config
 from tandem.lm.model import LanguageModel
 from tandem.lm.scoring import packing_is_exact
@@ -12,7 +13,8 @@ def suits_bfloat16(name: str) -> bool:
     """Whether the model was published in that type, and the CPU has instructions for it."""
     config, cpu = read_config(name, "models"), torch.cpu.get_capabilities()
     published = config.get("dtype") or config.get("torch_dtype")
-    return published == "bfloat16" and bool(cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
+    fast = machine.device().type == "cpu" and (cpu.get("avx512_bf16") or cpu.get("amx_bf16"))
+    return published == "bfloat16" and bool(fast)
 
 
 def use_bfloat16(lm: LanguageModel) -> None:

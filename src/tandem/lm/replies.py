@@ -33,7 +33,6 @@ def recording(folder: Path) -> Iterator[dict[str, str]]:
 
 def replay(file: Path, cache: Path) -> None:
     """Endpoints that use `cache` will give these replies without being asked."""
-    store = Store(cache / STORE, None)
     with file.open(encoding="utf-8") as lines:
-        for row in map(json.loads, lines):
-            store.remember_key(row["key"], row["reply"].encode)
+        rows = map(json.loads, lines)
+        Store(cache / STORE, None).adopt((row["key"], row["reply"].encode()) for row in rows)

@@ -5,6 +5,8 @@ generation config asks for, such as top-k or a penalty on repeats, is ignored.
 """
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from tandem.cluster import spread
 from tandem.lm import calls
 from tandem.lm.model import LanguageModel
 
@@ -48,7 +51,6 @@ def sample(lm: LanguageModel, requests: Sequence[Request], tokens: int) -> list[
     return written
 
 
-@torch.no_grad()
 def draw_tokens(lm: LanguageModel, draws: Sequence[Draw], top_p: float = 1.0) -> list[list[int]]:
     """Each whole completion, with its end-of-text token if it reached one."""
     calls.add(len(draws))
@@ -58,24 +60,29 @@ def draw_tokens(lm: LanguageModel, draws: Sequence[Draw], top_p: float = 1.0) ->
         if not batches or (len(batches[-1]) + 1) * size > BATCH_TOKENS:
             batches.append([])
         batches[-1].append(i)
-    found: dict[int, list[int]] = {}
-    for batch in batches:
-        found.update(zip(batch, _decode(lm, [draws[i] for i in batch], top_p), strict=True))
+    each = spread if lm.frozen else map
+    written = each(partial(_decode, lm, top_p), [[draws[i] for i in batch] for batch in batches])
+    found = dict(zip(chain(*batches), chain(*written), strict=True))
     return [found[i] for i in range(len(draws))]
 
 
-def _decode(lm: LanguageModel, draws: list[Draw], top_p: float) -> list[list[int]]:
+@torch.no_grad()
+def _decode(lm: LanguageModel, top_p: float, draws: list[Draw]) -> list[list[int]]:
     limits = torch.tensor([draw.tokens for draw in draws])
     steps = int(limits.max())
     luck = torch.tensor(np.array([np.random.default_rng(x.seed).random(steps) for x in draws]))
     given = torch.tensor([[*x.start, *[_FREE] * (steps - len(x.start))] for x in draws])
     temperatures = torch.tensor([float(draw.temperature) for draw in draws])
     rows: list[list[int]] = [[] for _ in draws]
-    live, cache = torch.arange(len(draws)), None
-    inputs = _first_inputs(lm, [draw.prompt for draw in draws])
+    # A prompt that several draws share is run once, and then has a row for each.
+    prompts = {x: i for i, x in enumerate(dict.fromkeys(tuple(draw.prompt) for draw in draws))}
+    live, places = torch.arange(len(draws)), torch.tensor([prompts[tuple(x.prompt)] for x in draws])
+    inputs, cache = _first_inputs(lm, list(prompts)), None
     for step in range(steps):
         output = _forward(lm, inputs, cache)
-        picked = _pick(output.logits[:, -1], temperatures[live], luck[live, step], top_p)
+        logits = output.logits[:, -1].float()
+        logits = logits if step else logits[places.to(lm.device)]
+        picked = _pick(logits, temperatures[live], luck[live, step].float(), top_p)
         picked = picked.where(given[live, step] == _FREE, given[live, step])
         for row, token in zip(live.tolist(), picked.tolist(), strict=True):
             rows[row].append(token)
@@ -83,9 +90,10 @@ def _decode(lm: LanguageModel, draws: list[Draw], top_p: float) -> list[list[int
         if not len(going):
             break
         cache = output.cache
-        if len(going) < len(live):
-            cache.batch_select_indices(going)
-            inputs = {name: value[going] for name, value in inputs.items()}
+        if not step or len(going) < len(live):
+            kept = going if step else places[going]
+            cache.batch_select_indices(kept.to(lm.device))
+            inputs = {name: value[kept] for name, value in inputs.items()}
             live, picked = live[going], picked[going]
         inputs["ids"] = picked[:, None]
         if lm.is_causal:
@@ -93,42 +101,44 @@ def _decode(lm: LanguageModel, draws: list[Draw], top_p: float) -> list[list[int
     return rows
 
 
-def _first_inputs(lm: LanguageModel, prompts: list[list[int]]) -> dict[str, Tensor]:
-    distinct = {prompt: i for i, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
-    rows, side = [torch.tensor(prompt) for prompt in distinct], "left" if lm.is_causal else "right"
+def _first_inputs(lm: LanguageModel, prompts: list[tuple[int, ...]]) -> dict[str, Tensor]:
+    rows, side = list(map(torch.tensor, prompts)), "left" if lm.is_causal else "right"
     ids = pad_sequence(rows, batch_first=True, padding_side=side)
     mask = pad_sequence(list(map(torch.ones_like, rows)), batch_first=True, padding_side=side)
-    each = [distinct[tuple(prompt)] for prompt in prompts]
     if lm.is_causal:
-        return {"ids": ids[each], "mask": mask[each]}
-    encoded = lm.network.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
+        return {"ids": ids, "mask": mask}
+    encoded = lm.run(lm.network.get_encoder(), input_ids=ids, attention_mask=mask).last_hidden_state
     start = torch.full((len(prompts), 1), lm.network.config.decoder_start_token_id)
-    return {"ids": start, "mask": mask[each], "encoded": encoded[each]}
+    return {"ids": start, "mask": mask, "encoded": encoded}
 
 
 def _forward(lm: LanguageModel, inputs: dict[str, Tensor], cache: Any) -> Any:
     ids, mask = inputs["ids"], inputs["mask"]
     shared = {"attention_mask": mask, "cache": cache, "use_cache": True}
     if not lm.is_causal:
-        return lm.network(encoder_outputs=(inputs["encoded"],), decoder_input_ids=ids, **shared)
+        return lm.run(encoder_outputs=(inputs["encoded"],), decoder_input_ids=ids, **shared)
     # Positions count from a row's first real token, not from its padding.
     positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-    return lm.network(input_ids=ids, position_ids=positions, logits_to_keep=1, **shared)
+    return lm.run(input_ids=ids, position_ids=positions, logits_to_keep=1, **shared)
 
 
 def _pick(logits: Tensor, temperatures: Tensor, luck: Tensor, top_p: float) -> Tensor:
     """[rows] of tokens from [rows, vocabulary], by inverting each row's cumulative distribution."""
-    picked, hot = logits.argmax(-1), temperatures > 0
+    picked, hot = logits.argmax(-1).cpu(), temperatures > 0
     if hot.any():
-        chances = (logits[hot] / temperatures[hot, None]).softmax(-1)
+        heat, luck = (x[hot, None].to(logits.device) for x in (temperatures, luck))
+        chances = (logits[hot] / heat).softmax(-1)
         sums = (chances if top_p == 1 else _nucleus(chances, top_p)).cumsum(-1)
-        places = torch.searchsorted(sums, luck[hot, None].float() * sums[:, -1:])
+        places = torch.searchsorted(sums, luck * sums[:, -1:]).cpu()
         picked[hot] = places[:, 0].clamp(max=logits.shape[1] - 1)
     return picked
 
 
 def _nucleus(chances: Tensor, top_p: float) -> Tensor:
     """Zero but for the fewest tokens whose chances add up to `top_p`."""
-    ranked = -torch.from_numpy(np.sort(-chances.numpy()))  # torch's sort is far slower on a CPU
+    if chances.is_cpu:  # where torch's sort is far slower than numpy's
+        ranked = -torch.from_numpy(np.sort(-chances.numpy()))
+    else:
+        ranked = chances.sort(descending=True).values
     last = (ranked.cumsum(-1) < top_p).sum(-1, keepdim=True).clamp(max=ranked.shape[1] - 1)
     return chances * (chances >= ranked.gather(-1, last))

@@ -3,11 +3,16 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tandem.errors import Failure
+
+SCORES = "scores.sqlite"  # the local models' answers
+# On a cluster's worker: the answers that it has worked out and not yet passed on, by their keys.
+journal: dict[str, bytes] | None = None
+_INSERT = "INSERT OR IGNORE INTO answers VALUES (?, ?)"
 
 
 class Store:
@@ -22,23 +27,34 @@ class Store:
         return _digest([self._identity, question])
 
     def remember(self, question: object, answer: Callable[[], bytes]) -> bytes:
-        return self.remember_key(self.key(question), answer)
+        key, select = self.key(question), "SELECT value FROM answers WHERE key = ?"
+        with self._opened() as file:
+            while not (found := file.execute(select, (key,)).fetchall()):
+                file.execute(_INSERT, (key, value := answer()))
+                if journal is not None and self._path.name == SCORES:
+                    journal[key] = value
+        return bytes(found[0][0])
 
-    def remember_key(self, key: str, answer: Callable[[], bytes]) -> bytes:
-        select = "SELECT value FROM answers WHERE key = ?"
+    def adopt(self, answers: Iterable[tuple[str, bytes]]) -> None:
+        """Answers from elsewhere, each after its key."""
+        with self._opened() as file:
+            file.execute("BEGIN IMMEDIATE")
+            file.executemany(_INSERT, answers)
+            file.execute("COMMIT")
+
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(self._path, timeout=60, isolation_level=None)) as file:
                 file.execute(
                     "CREATE TABLE IF NOT EXISTS answers (key TEXT PRIMARY KEY, value BLOB)"
                 )
-                while not (found := file.execute(select, (key,)).fetchall()):
-                    file.execute("INSERT OR IGNORE INTO answers VALUES (?, ?)", (key, answer()))
+                yield file
         except sqlite3.DatabaseError as error:
             raise Failure(
                 f"The stored answers in {self._path} cannot be used: {error}. "
                 "If the file is damaged, delete it, and the models are asked again."
             ) from None
-        return bytes(found[0][0])
 
 
 def _digest(value: object) -> str:

@@ -7,34 +7,36 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from tandem.lm.model import LanguageModel
-
-BATCH_TOKENS = 1024
+from tandem.lm.model import BATCH_TOKENS, LanguageModel
 
 
 class Tokens(NamedTuple):
     prompt: list[int]
     completion: list[int]  # at least one
 
+    @property
+    def size(self) -> int:
+        return len(self.prompt) + len(self.completion)
+
 
 class Reading(NamedTuple):
     """At each token of one completion, from the tokens before it."""
 
-    choices: Tensor  # [tokens, vocabulary] of log-probabilities
+    choices: Tensor  # [tokens, vocabulary] of log-probabilities, on the model's device
     states: Tensor  # [tokens, width], of the last layer
     chosen: Tensor  # [tokens] of the completion's own log-probabilities
 
 
 def read(lm: LanguageModel, rows: Sequence[Tokens], temperature: float = 1.0) -> Iterator[Reading]:
     """In batches, and lazily, since the `choices` of many rows would fill the memory."""
-    size = max(1, BATCH_TOKENS // max((len(x.prompt) + len(x.completion) for x in rows), default=1))
+    size = max(1, BATCH_TOKENS // max((row.size for row in rows), default=1))
     for first in range(0, len(rows), size):
         batch = rows[first : first + size]
         logits, states = _forward(lm, batch)
         for row, own, state in zip(batch, logits, states, strict=True):
-            choices = (own[: len(row.completion)] / temperature).log_softmax(-1)
-            chosen = choices.gather(-1, torch.tensor(row.completion)[:, None])[:, 0]
-            yield Reading(choices, state[: len(row.completion)], chosen)
+            choices = (own[: len(row.completion)].float() / temperature).log_softmax(-1)
+            chosen = choices.gather(-1, torch.tensor(row.completion).to(lm.device)[:, None])[:, 0]
+            yield Reading(choices, state[: len(row.completion)].float().cpu(), chosen.cpu())
 
 
 def _forward(lm: LanguageModel, rows: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
@@ -45,12 +47,10 @@ def _forward(lm: LanguageModel, rows: Sequence[Tokens]) -> tuple[Tensor, Tensor]
     if not lm.is_causal:
         start = torch.full((len(rows), 1), lm.network.config.decoder_start_token_id)
         inputs = torch.cat([start, completions[:, :-1]], 1)
-        output = lm.network(
-            input_ids=prompts, attention_mask=mask, decoder_input_ids=inputs, **shared
-        )
+        output = lm.run(input_ids=prompts, attention_mask=mask, decoder_input_ids=inputs, **shared)
         return output.logits, output.decoder_hidden_states[-1]
     mask = torch.cat([mask, written[:, :-1]], 1)
-    output = lm.network(
+    output = lm.run(
         input_ids=torch.cat([prompts, completions[:, :-1]], 1),
         attention_mask=mask,
         position_ids=(mask.cumsum(1) - 1).clamp(0, lm.max_tokens - 1),

@@ -6,22 +6,21 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import torch
-
+from tandem import machine
 from tandem.fingerprint import fingerprint
-from tandem.learning.optimizer import resume_adam
-from tandem.lm.adapter import ensure_adapter, save_adapter
+from tandem.lm.adapter import save_adapter
 from tandem.lm.finetune import imitate
 from tandem.lm.model import LanguageModel
 from tandem.lm.scoring import Question
+from tandem.lm.tuner import Tuner
 from tandem.params import Imitation
 from tandem.seeds import derive
 
 
 def cached(cache: Path, inputs: object, fill: Callable[[Path], None]) -> Path:
     """The folder that `fill` writes. `inputs` is all that it depends on, as plain JSON values."""
-    machine = [fingerprint(), torch.get_num_threads(), torch.backends.cpu.get_cpu_capability()]
-    target = cache / "warm-starts" / f"{derive(json.dumps([inputs, machine])):x}"
+    identity = json.dumps([inputs, fingerprint(), machine.identity()])
+    target = cache / "warm-starts" / f"{derive(identity):x}"
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
@@ -40,15 +39,7 @@ def teach(
     seed: int,
     out: Path,
 ) -> None:
-    ensure_adapter(lm, rank, seed)
-    optimizer = resume_adam(lm.network, settings.learning_rate, out)
-    imitate(
-        lm,
-        optimizer,
-        examples,
-        steps=settings.steps,
-        batch_prompts=settings.batch_prompts,
-        seed=seed,
-    )
+    tuner = Tuner(lm, rank, settings.learning_rate, out, seed)
+    imitate(tuner, examples, steps=settings.steps, batch_prompts=settings.batch_prompts, seed=seed)
     out.mkdir(exist_ok=True)
     save_adapter(lm, out)

@@ -12,8 +12,8 @@ from tandem.progress import say
 from tandem.rounds.entry import collect_garbage_rarely
 from tandem.rounds.layout import FLOW
 from tandem.rounds.lock import OWNER
-from tandem.rounds.tether import tethered
 from tandem.rounds.workspace import Workspace
+from tandem.tether import tethered
 
 GRACE_SECONDS = 10  # after Ctrl-C, for the flow to tell its server
 

@@ -22,8 +22,8 @@ from tandem.progress import say
 from tandem.rounds.layout import PRIVATE
 from tandem.rounds.lock import hold
 from tandem.rounds.ports import free_port
-from tandem.rounds.tether import tethered
 from tandem.rounds.workspace import Workspace
+from tandem.tether import tethered
 
 USUAL_PORT = 4200
 

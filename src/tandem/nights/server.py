@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from tandem.errors import Failure, require_space
 from tandem.rounds.layout import PRIVATE
 from tandem.rounds.ports import HOST
-from tandem.rounds.tether import tethered
+from tandem.tether import tethered
 
 API_URL = "PREFECT_API_URL"
 NO_ANSWER = f"Prefect's server does not answer. Start the one at {API_URL}, or unset that."

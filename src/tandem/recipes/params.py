@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pydantic import Field
 
 from tandem.lm.endpoint import split_endpoint
-from tandem.params import Count, Section
+from tandem.params import Count, CountOrZero, Positive, Section, Weight
 
 
 class TextModel(Section):
@@ -16,6 +16,18 @@ class TextModel(Section):
     @property
     def trains(self) -> bool:
         return not split_endpoint(self.model)
+
+
+class OnPairs(Section):
+    epochs: CountOrZero
+    batch_prompts: Count
+    learning_rate: Weight
+    beta: Positive
+    likelihood_weight: Weight
+
+
+class Feedback(Section):
+    rl: bool
 
 
 class HeldOut(Section):

@@ -7,6 +7,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
+from tandem import machine
 from tandem.datasets.records import new_folder, read_json, write_json
 from tandem.errors import BadInput
 from tandem.learning.statistics import Estimate, estimate
@@ -15,7 +16,6 @@ from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Pair, Recipe
 from tandem.rounds import state
 from tandem.rounds.archive import Archive
-from tandem.rounds.entry import use_threads
 from tandem.rounds.gate import ROLES
 from tandem.rounds.layout import CACHE, PARAMS
 from tandem.rounds.pins import pinned
@@ -96,7 +96,7 @@ def distill(
         file.update({**recipe.alone, **overrides})
         alone, new = resolve(file, packed)[1], Pair.inside(folder)
         new.student.mkdir()
-        use_threads(params.threads)
+        machine.use(params.threads, params.device)
         job = Job(params, 0, "distill", Pair.inside(packed), workspace.root / CACHE, packed)
         with chdir(workspace.root):
             pair, score = map(estimate, recipe.steps.distill(job, alone, steps, new))
@@ -112,7 +112,7 @@ def _write_untrained(archive: Archive, folder: Path) -> None:
     if not (roles := [role for role in ROLES if not any((folder / role).glob("*.safetensors"))]):
         return
     recipe, params = resolve(ParamsFile.read(folder / PARAMS), archive.root)
-    use_threads(params.threads)
+    machine.use(params.threads, params.device)
     job = Job(params, 0, "export", Pair.inside(folder), archive.root / CACHE, folder)
     needs_data = Path(recipe.warm_start(params) or "").parts[:1] == ("data",)
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from scipy import special
 
+from tandem import machine
 from tandem.params import ParamsFile
 from tandem.recipes.interface import Job, Pair
 from tandem.recipes.tryout import Tryout
 from tandem.rounds import gate
-from tandem.rounds.entry import use_threads
 from tandem.rounds.layout import PARAMS
 from tandem.rounds.pins import resolve_pinned
 from tandem.rounds.workspace import Workspace
@@ -24,7 +24,7 @@ def check(workspace: Workspace) -> list[str]:
     workspace.check()
     file = ParamsFile.read(workspace.root / PARAMS)
     recipe, params = resolve_pinned(file, workspace.pins(), workspace.root)
-    use_threads(params.threads)
+    machine.use(params.threads, params.device)
     if not hasattr(recipe.steps, "try_out"):
         return ["The parameters are in order. The recipe has nothing more to try."]
     with tempfile.TemporaryDirectory() as scratch, chdir(workspace.root):

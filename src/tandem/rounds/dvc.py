@@ -11,7 +11,7 @@ import yaml
 from tandem.datasets.records import read_json
 from tandem.errors import BadInput, Failure, require_space
 from tandem.rounds.layout import DVC_CONFIG
-from tandem.rounds.tether import tethered
+from tandem.tether import tethered
 
 _SECRET = re.compile(
     r"^[ \t]*(\w*(password|passphrase|secret|token)\w*|\w+_key|access_key_id|connection_string)"

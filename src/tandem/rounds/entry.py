@@ -6,13 +6,15 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from tandem import cluster, machine
+from tandem.cluster.pool import Pool
 from tandem.datasets.records import replace_file, write_json
 from tandem.errors import BadInput, Failure, exit_on_error, explain
 from tandem.params import ParamsFile, suggest
-from tandem.rounds.layout import FINGERPRINT, FINGERPRINT_STAGE, PARAMS, STAGES
+from tandem.rounds.layout import CACHE, FINGERPRINT, FINGERPRINT_STAGE, PARAMS, STAGES
 from tandem.rounds.pins import read_pins, resolve_pinned, take_fingerprint
 
 ERROR_FILE = "TANDEM_ERROR_FILE"
@@ -26,18 +28,21 @@ def run_stage(name: str) -> None:
             raise BadInput(f"There is no stage '{name}'. {suggest(name, known)}")
         file, pins = ParamsFile.read(PARAMS), read_pins(FINGERPRINT)
         if isinstance(threads := file.get("threads"), int) and threads > 0:
-            use_threads(threads)  # before the user's recipe imports anything
+            machine.use(threads)  # before the user's recipe imports anything
         if name == FINGERPRINT_STAGE:
             replace_file(FINGERPRINT, json.dumps(take_fingerprint(file, pins), indent=2) + "\n")
             return
         recipe, params = resolve_pinned(file, pins, Path())
+        machine.use(params.threads, params.device)
         collect_garbage_rarely()
         if name == STAGES[0]:
             recipe.check(params)
 
         from tandem.rounds.stages import Round
 
-        Round(Path(), recipe, params).run(name)
+        pool = Pool(params.cluster, params.threads, CACHE, map(file.get, recipe.models(params)))
+        with cluster.using(pool) if params.cluster.address else nullcontext():
+            Round(Path(), recipe, params).run(name)
 
 
 @contextmanager
@@ -53,18 +58,6 @@ def tell_the_round() -> Iterator[None]:
             if isinstance(error, BadInput | Failure):
                 sys.exit(1)
         raise
-
-
-def thread_settings(threads: int) -> dict[str, str]:
-    """Sums come out differently on different numbers of threads, so the number is a parameter."""
-    return {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
-
-
-def use_threads(threads: int) -> None:
-    wanted = thread_settings(threads)
-    if "torch" in sys.modules and not wanted.items() <= dict(os.environ).items():
-        sys.modules["torch"].set_num_threads(threads)
-    os.environ.update(wanted)
 
 
 def collect_garbage_rarely() -> None:

@@ -12,8 +12,8 @@ from tandem.progress import say
 from tandem.rounds import dvc
 from tandem.rounds.history import round_numbers, tag_name
 from tandem.rounds.layout import PRIVATE
-from tandem.rounds.tether import tethered
 from tandem.rounds.workspace import Workspace
+from tandem.tether import tethered
 
 _PUSHED = PRIVATE / "pushed.json"
 

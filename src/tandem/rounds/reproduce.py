@@ -9,6 +9,7 @@ from pathlib import Path
 from tandem.datasets.records import read_json
 from tandem.errors import Failure
 from tandem.lm import replies
+from tandem.params import ParamsFile
 from tandem.progress import say
 from tandem.rounds import dvc, layout
 from tandem.rounds.archive import Archive, differences
@@ -52,6 +53,7 @@ def compare(workspace: Workspace, number: int) -> Comparison:
         archive.restore((*layout.INPUTS, FINGERPRINT, PARENT), folder)
         for path in layout.USERS:
             (folder / path).mkdir(exist_ok=True)
+        _run_here(folder / layout.PARAMS)
         sandbox.configure(Path(scratch) / "cache")
         sandbox.run(layout.FINGERPRINT_STAGE, title)
         now = versions(read_json(folder / FINGERPRINT))
@@ -72,6 +74,13 @@ def compare(workspace: Workspace, number: int) -> Comparison:
         seen = dvc.read_inputs(lock, STAGES[0])
         lost = [str(p) for p in layout.USERS if seen[p]["md5"] != archive.inputs[p]["md5"]]
         return Comparison(output, changed, lost)
+
+
+def _run_here(path: Path) -> None:
+    """The round's cluster may be long gone, and no result depends on it."""
+    if (file := ParamsFile.read(path)).get("cluster.address"):
+        file.update({"cluster.address": None})
+        path.write_text(file.text(), encoding="utf-8")
 
 
 def _replay(archive: Archive, folder: Path) -> None:

@@ -12,9 +12,10 @@ from typing import Any
 
 from tandem.datasets.records import read_json, replace_file
 from tandem.errors import BadInput, Failure, require_space
-from tandem.rounds.entry import ERROR_FILE, thread_settings
+from tandem.machine import thread_settings
+from tandem.rounds.entry import ERROR_FILE
 from tandem.rounds.layout import LOCK, PRIVATE
-from tandem.rounds.tether import tethered
+from tandem.tether import tethered
 
 GOOD_LOCK = Path("dvc.lock.good")  # DVC rewrites dvc.lock in place, so a kill can leave half of it
 

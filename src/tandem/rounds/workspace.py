@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tandem import machine
+from tandem.cluster.connection import require_ray
 from tandem.datasets.records import file_to_write, read_json
 from tandem.errors import BadInput
 from tandem.lm.hub import find_revision
@@ -18,7 +20,6 @@ from tandem.params import ParamsFile
 from tandem.recipes import resolve
 from tandem.recipes.interface import Job
 from tandem.rounds import dvc, state
-from tandem.rounds.entry import use_threads
 from tandem.rounds.git import Git
 from tandem.rounds.history import History, read_history, round_numbers, tag_name
 from tandem.rounds.layout import (
@@ -80,7 +81,7 @@ class Workspace:
         """Show the champion at work, in a file whose path is returned."""
         recipe, params = resolve_pinned(self.last_params(), self.pins(), self.root)
         target = file_to_write(out) if out else self.root / recipe.shown_as
-        use_threads(params.threads)
+        machine.use(params.threads, params.device)
         with tempfile.TemporaryDirectory() as scratch, chdir(self.root):
             recipe.check(params)
             outcome = Path(scratch) / "outcome"
@@ -178,6 +179,10 @@ class Workspace:
         pins = self.pins()
         recipe, params = resolve_pinned(file, pins, self.root)
         recipe.check(params)
+        if params.cluster.address:
+            require_ray()
+        if params.device in ("cuda", "mps") or params.processes > 1:
+            machine.find(params.device, params.processes)
         for key in recipe.models(params) if trained else ():
             name = file.get(key)
             is_same_folder = pins.get(key, {}).get("name") == name and Path(name).is_dir()

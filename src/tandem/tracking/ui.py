@@ -5,8 +5,8 @@ import sys
 from tandem.errors import Failure, without_secrets
 from tandem.progress import say
 from tandem.rounds.ports import HOST, free_port
-from tandem.rounds.tether import tethered
 from tandem.rounds.workspace import Workspace
+from tandem.tether import tethered
 from tandem.tracking.store import artifact_root, is_server, page, tracking_uri
 from tandem.tracking.sync import catch_up
 

@@ -15,6 +15,7 @@ from tandem.recipes.guided import warm_start
 from tandem.recipes.guided.algorithms import Mode
 from tandem.recipes.guided.guide import Guide
 from tandem.recipes.guided.handover import Guided, Learner, Text, Writer, hand_over
+from tandem.recipes.guided.objective import Sample
 from tandem.recipes.guided.params import GuidedParams, TrainStudent
 from tandem.recipes.guided.rewards import Reward
 from tandem.recipes.guided.task import Case
@@ -37,6 +38,11 @@ class Episode:
     @property
     def drawn(self) -> int:
         return int(self.own.stop - self.own.start)
+
+    def sample(self, advantages: Tensor, reference: Tokens | None = None) -> Sample:
+        """What a gradient step needs. The advantages are those of the learner's own tokens."""
+        tokens = Tokens(self.tokens.prompt, self.tokens.completion[: self.own.stop])
+        return Sample(tokens, self.log_probs[self.own], advantages, reference)
 
     def advantages(self, values: Tensor, settings: TrainStudent) -> Tensor:
         """The reward comes with the last token, and the KL penalty with each of the learner's.

@@ -10,20 +10,19 @@ import torch
 from torch import Tensor
 
 from tandem.datasets.records import read_json, write_json
-from tandem.learning.optimizer import descend, resume_adam, save_adam
-from tandem.learning.ppo import clipped_loss
 from tandem.learning.statistics import known_mean
-from tandem.lm.adapter import ensure_adapter, save_adapter
 from tandem.lm.model import load
-from tandem.lm.tokenwise import Tokens, read
+from tandem.lm.tokenwise import Tokens
+from tandem.lm.tuner import Tuner
 from tandem.progress import Ticker
 from tandem.recipes.guided import warm_start
 from tandem.recipes.guided.algorithms import Mode, mode_of
 from tandem.recipes.guided.critic import Critic
 from tandem.recipes.guided.episodes import Collector, Episode
+from tandem.recipes.guided.objective import Objective
 from tandem.recipes.guided.params import GuidedParams
 from tandem.recipes.guided.rewards import Reward
-from tandem.recipes.guided.task import Cases
+from tandem.recipes.guided.task import Case, Cases
 from tandem.recipes.interface import Job, Report
 
 PROGRESS, CRITICS = "progress.json", "critics"
@@ -35,9 +34,10 @@ class Trainer:
         self._cases, student = Cases(job.params.task), job.params.student
         start = warm_start.adapter(job, "student", self._parent)
         self.lm = load(student.model, start, student.max_tokens)
-        ensure_adapter(self.lm, student.lora_rank, job.seed("adapter"))
+        rate, processes = self._settings.learning_rate, job.params.processes
+        seed = job.seed("adapter")
+        self._tuner = Tuner(self.lm, student.lora_rank, rate, self._parent, seed, processes)
         self.collector = Collector(job, self.lm, Reward(job.params.task, self._cases, job.cache))
-        self._optimizer = resume_adam(self.lm.network, self._settings.learning_rate, self._parent)
         self._critics: dict[str, Critic] = {}
         file = self._parent / PROGRESS
         self._iteration = int(read_json(file)["iterations"]) if file.exists() else 0
@@ -46,13 +46,15 @@ class Trainer:
         settings, curve = self._settings, []
         queue = cycle(self._cases.draw("training", seed=self._job.seed()))
         ticker = Ticker(settings.iterations, "iterations")
-        for step in range(1, settings.iterations + 1):
-            mode = mode_of(settings, self._iteration, self._job.seed("mode", step))
-            episodes = self.collector.collect(mode, list(islice(queue, settings.episodes)), step)
-            row = self._describe(mode, episodes) | self.learn(mode, episodes, step)
-            curve.append({"step": step * settings.episodes, **row})
-            self._iteration += 1
-            ticker.tick(step, f"{mode.name}, reward {row['reward']:.3f}")
+        with self._tuner:
+            for step in range(1, settings.iterations + 1):
+                mode = mode_of(settings, self._iteration, self._job.seed("mode", step))
+                cases = list(islice(queue, settings.episodes))
+                episodes = self.collector.collect(mode, cases, step)
+                row = self._describe(mode, episodes) | self.learn(mode, episodes, step)
+                curve.append({"step": step * settings.episodes, **row})
+                self._iteration += 1
+                ticker.tick(step, f"{mode.name}, reward {row['reward']:.3f}")
 
         metrics = {
             "episodes": settings.iterations * settings.episodes,
@@ -93,41 +95,28 @@ class Trainer:
 
     def _improve(self, own: list[tuple[Episode, Tensor]], step: int) -> list[float]:
         """Each episode comes with the advantages of the learner's own tokens."""
-        settings, losses = self._settings, []
+        settings, temperature, losses = self._settings, self._job.params.student.temperature, []
         spread, centre = torch.std_mean(torch.cat([gain for _, gain in own]))
         luck = np.random.default_rng(self._job.seed("batches", step))
         for _ in range(settings.epochs):
             order = luck.permutation(len(own))
             for batch in np.array_split(order, -(-len(own) // settings.batch_episodes)):
-                episodes = [own[i][0] for i in batch]
-                gains = (torch.cat([own[i][1] for i in batch]) - centre) / (spread + 1e-8)
-                before = torch.cat([episode.log_probs[episode.own] for episode in episodes])
-                loss = clipped_loss(self.log_probs(episodes), before, gains, settings.clip)
-                descend(self._optimizer, loss + self._supervised(episodes, luck), 1.0)
-                losses.append(loss.item())
+                samples = [
+                    x.sample((gain - centre) / (spread + 1e-8), self._reference(x.case, luck))
+                    for x, gain in (own[i] for i in batch)
+                ]
+                loss = Objective(samples, temperature, settings.clip, settings.supervised_weight)
+                losses.append(self._tuner.step(loss, samples, [x.size for x in samples])["loss"])
         return losses
 
-    def log_probs(self, episodes: Sequence[Episode]) -> Tensor:
-        """Of the learner's own tokens alone, so that no gradient comes from the guide's."""
-        rows = [Tokens(x.tokens.prompt, x.tokens.completion[: x.own.stop]) for x in episodes]
-        readings = read(self.lm, rows, self._job.params.student.temperature)
-        return torch.cat([now.chosen[x.own] for x, now in zip(episodes, readings, strict=True)])
-
-    def _supervised(self, episodes: Sequence[Episode], luck: np.random.Generator) -> Tensor | float:
-        """The weighted loss for each token of one reference of each prompt."""
-        cases = [episode.case for episode in episodes if episode.case.references]
-        if not cases or not self._settings.supervised_weight:
-            return 0.0
-        rows = []
-        for case in cases:
-            reference = case.references[luck.integers(len(case.references))]
-            asked = warm_start.question(
-                self.lm, case.prompt, reference, self._job.params.task.tokens
-            )
-            prompt, (ids,) = self.lm.encode(asked.prompt, list(asked.completions), verbatim=True)
-            rows.append(Tokens(prompt, ids if asked.ends else ids[:-1] or ids))
-        chosen = torch.cat([reading.chosen for reading in read(self.lm, rows)])
-        return -self._settings.supervised_weight * chosen.mean()
+    def _reference(self, case: Case, luck: np.random.Generator) -> Tokens | None:
+        """One of the case's, if the supervised term is on."""
+        if not case.references or not self._settings.supervised_weight:
+            return None
+        reference = case.references[luck.integers(len(case.references))]
+        asked = warm_start.question(self.lm, case.prompt, reference, self._job.params.task.tokens)
+        prompt, (ids,) = self.lm.encode(asked.prompt, list(asked.completions), verbatim=True)
+        return Tokens(prompt, ids if asked.ends else ids[:-1] or ids)
 
     def _critic(self, mode: Mode, features: int) -> Critic:
         if (name := mode.rolls_out) not in self._critics:
@@ -149,8 +138,7 @@ class Trainer:
 
     def _save(self, out: Path) -> None:
         """A critic that this round did not need passes on as it is."""
-        save_adapter(self.lm, out)
-        save_adam(self._optimizer, out)
+        self._tuner.save(out)
         write_json(out / PROGRESS, {"iterations": self._iteration})
         for name, critic in self._critics.items():
             critic.save(out / CRITICS / name)

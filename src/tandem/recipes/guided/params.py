@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from tandem.judging.settings import Panel
 from tandem.lm.endpoint import Endpoints
 from tandem.params import Count, CountOrZero, Imitation, Params, Positive, Section, Share, Weight
-from tandem.recipes.params import HeldOut, TextModel
+from tandem.recipes.params import Feedback, HeldOut, OnPairs, TextModel
 
 BUILT_IN, JUDGES, PROMPT = "films", "judges", "{prompt}"
 METRICS = ("coverage", "cider", "rouge")
@@ -104,20 +104,8 @@ class Rollouts(Section):
     completions: int = Field(ge=2)
 
 
-class Feedback(Section):
-    rl: bool
-
-
 class Preferences(Section):
     min_errors: Weight
-
-
-class TrainTeacher(Section):
-    epochs: CountOrZero
-    batch_prompts: Count
-    learning_rate: Weight
-    beta: Positive
-    likelihood_weight: Weight
 
 
 class TrainStudent(Section):
@@ -155,7 +143,7 @@ class GuidedParams(Params):
     rollouts: Rollouts
     feedback: Feedback
     preferences: Preferences
-    train_teacher: TrainTeacher
+    train_teacher: OnPairs
     train_student: TrainStudent
     evaluate: Evaluate
 

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tandem.datasets.records import Preference, read_records, write_records
-from tandem.learning.optimizer import resume_adam, save_adam
 from tandem.learning.statistics import known_mean
-from tandem.lm.adapter import ensure_adapter, save_adapter, write_start
-from tandem.lm.finetune import train_dpo
-from tandem.lm.model import load
+from tandem.lm.adapter import write_start
 from tandem.recipes.guided import openings, warm_start
 from tandem.recipes.guided.evaluation import evaluate
 from tandem.recipes.guided.guide import Guide
@@ -22,6 +19,7 @@ from tandem.recipes.guided.showing import play, predictor
 from tandem.recipes.guided.task import Cases
 from tandem.recipes.guided.tryout import try_out
 from tandem.recipes.interface import Job, Pair, Report, untouched
+from tandem.recipes.training import train_on_pairs
 
 __all__ = [
     "evaluate",
@@ -87,32 +85,8 @@ def preferences(job: Job[GuidedParams], feedback: Path, out: Pair) -> Report:
 
 
 def train_teacher(job: Job[GuidedParams], data: Path, out: Path) -> Report:
-    teacher, settings, parent = job.params.teacher, job.params.train_teacher, job.parent.teacher
-    if not teacher.trains:
-        return untouched("teacher", "it is an endpoint")
-    if not settings.epochs:
-        return untouched("teacher", "train_teacher.epochs is 0")
-    if not (pairs := read_records(data / PAIRS, Preference)):
-        return untouched("teacher", "there are no preference pairs")
-    lm = load(teacher.model, warm_start.adapter(job, "teacher", parent), teacher.max_tokens)
-    ensure_adapter(lm, teacher.lora_rank, job.seed("adapter"))
-    optimizer = resume_adam(lm.network, settings.learning_rate, parent)
-    batches = math.ceil(len({pair.prompt for pair in pairs}) / settings.batch_prompts)
-    curve = train_dpo(
-        lm,
-        optimizer,
-        pairs,
-        steps=settings.epochs * batches,
-        batch_prompts=settings.batch_prompts,
-        beta=settings.beta,
-        choice_weight=0,
-        likelihood_weight=settings.likelihood_weight,
-        seed=job.seed(),
-        openings=True,
-    )
-    save_adapter(lm, out)
-    save_adam(optimizer, out)
-    return Report({"steps": len(curve), "clipped_prompts": len(lm.clipped)}, curve)
+    pairs = read_records(data / PAIRS, Preference)
+    return train_on_pairs(job, "teacher", warm_start.adapter, pairs, out, openings=True)
 
 
 def train_student(job: Job[GuidedParams], data: Path, out: Path) -> Report:

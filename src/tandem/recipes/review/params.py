@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from tandem.judging.settings import Panel
 from tandem.lm.endpoint import Endpoints
 from tandem.params import Count, CountOrZero, Imitation, Params, Positive, Section, Weight
-from tandem.recipes.params import HeldOut, TextModel
+from tandem.recipes.params import Feedback, HeldOut, OnPairs, TextModel
 
 BUILT_IN, JUDGES, AUTO = "restaurants", "judges", "auto"
 
@@ -67,10 +67,6 @@ class Rollouts(Section):
     teacher_temperature: Positive
 
 
-class Feedback(Section):
-    rl: bool
-
-
 class Mixed(Section):
     source: str
     columns: dict[str, str] = Field(default={})
@@ -83,13 +79,8 @@ class Preferences(Section):
     mix: list[Mixed]
 
 
-class Training(Section):
+class Training(OnPairs):
     method: Literal["dpo", "kto"]
-    epochs: CountOrZero
-    batch_prompts: Count
-    learning_rate: Weight
-    beta: Positive
-    likelihood_weight: Weight
 
 
 class TrainStudent(Training):

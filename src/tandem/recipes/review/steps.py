@@ -17,9 +17,9 @@ from tandem.recipes.review.records import Draft, Rewarded
 from tandem.recipes.review.rewards import rewards
 from tandem.recipes.review.showing import play, predictor
 from tandem.recipes.review.task import Prompts, read_mixed
-from tandem.recipes.review.training import train
 from tandem.recipes.review.tryout import try_out
 from tandem.recipes.rewards import Answer
+from tandem.recipes.training import train_on_pairs
 
 __all__ = [
     "evaluate",
@@ -126,14 +126,15 @@ def preferences(job: Job[ReviewParams], feedback: Path, out: Pair) -> Report:
 
 def train_teacher(job: Job[ReviewParams], data: Path, out: Path) -> Report:
     pairs = read_records(data / "critiques.parquet", Preference)
-    return train(job, "teacher", job.params.train_teacher, pairs, out)
+    method = job.params.train_teacher.method
+    return train_on_pairs(job, "teacher", warm_start.adapter, pairs, out, method)
 
 
 def train_student(job: Job[ReviewParams], data: Path, out: Path) -> Report:
     settings = job.params.train_student
     files = [data / f"{name}.parquet" for name in sorted(set(settings.datasets))]
     pairs = [pair for file in files for pair in read_records(file, Preference)]
-    return train(job, "student", settings, pairs, out)
+    return train_on_pairs(job, "student", warm_start.adapter, pairs, out, settings.method)
 
 
 def write_untrained(job: Job[ReviewParams], role: str, out: Path) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tandem.cluster import pieces
 from tandem.learning.ppo import kl
 from tandem.learning.statistics import known_mean
 from tandem.progress import say
@@ -14,7 +15,7 @@ from tandem.recipes.subgoals.curriculum import reached
 from tandem.recipes.subgoals.lesson import Lesson
 from tandem.recipes.subgoals.params import SubgoalsParams
 from tandem.recipes.subgoals.plain import plain
-from tandem.recipes.subgoals.school import School
+from tandem.recipes.subgoals.school import Exam, School
 from tandem.recipes.subgoals.student import Student
 from tandem.recipes.subgoals.teacher import Teacher
 
@@ -28,11 +29,13 @@ def evaluate(job: Job[SubgoalsParams], new: Pair, pairs: Mapping[str, Pair]) -> 
     # The gate tries every level that the round trained on. The score is always `task.level`'s.
     task, levels = job.params.task, reached(job.params.task, job.parent.student)
     gate, fixed, by_level = {}, {}, dict[str, dict[str, float]]()
-    for name, pair in pairs.items():
-        won = [
-            school.successes(pair, "gate", job.seed(), settings.gate_episodes, x) for x in levels
-        ]
-        gate[name], fixed[name] = [x for each in won for x in each], school.scores(pair)
+    exams = []
+    for pair in pairs.values():
+        exams += [Exam(pair, "gate", job.seed(), settings.gate_episodes, x) for x in levels]
+        exams.append(school.fixed(pair))
+    marks = pieces([x.successes for x in school.examine(exams)], len(levels) + 1)
+    for name, (*won, scores) in zip(pairs, marks, strict=True):
+        gate[name], fixed[name] = [x for each in won for x in each], scores
         means = dict(zip(levels, map(known_mean, won), strict=True))
         by_level[name] = means if task.curriculum.levels else {}
         on_each = "".join(f", {level} {mean:.3f}" for level, mean in by_level[name].items())

@@ -1,10 +1,12 @@
 """Sets up lessons for any pair. Each level and each model is loaded once."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from tandem.cluster import once, spread
+from tandem.progress import Ticker
 from tandem.recipes.interface import Job, Pair
 from tandem.recipes.subgoals import curriculum
 from tandem.recipes.subgoals.episodes import Purpose, episode_seeds, shards
@@ -18,10 +20,24 @@ from tandem.recipes.subgoals.world import Setting, World
 from tandem.seeds import derive
 
 
+class Exam(NamedTuple):
+    pair: Pair
+    purpose: Purpose
+    seed: int
+    episodes: int
+    level: str = ""
+
+
+class Marks(NamedTuple):
+    successes: list[float]  # of each episode
+    steps: int
+
+
 class School:
     """A new lesson may take over the environments of its level's last, so hold one at a time."""
 
     def __init__(self, job: Job[SubgoalsParams]) -> None:
+        self.job = job
         params = self._params = job.params
         setting = self.setting = Setting(Rules(params.task.level, job.root))
         self._settings = {x: Setting(Rules(x, job.root)) for x in params.task.curriculum.levels}
@@ -36,6 +52,9 @@ class School:
             return load_student(folder, *shape, params.seed)
 
         self.teacher, self.student = cache(teacher), cache(student)
+
+    def __reduce__(self) -> Any:
+        return once, (School, self.job)
 
     def lesson(
         self,
@@ -74,23 +93,31 @@ class School:
         ]
         return curriculum.Course(lessons)
 
-    def played(
-        self, pair: Pair, purpose: Purpose, seed: int, count: int, level: str = ""
-    ) -> Iterator[Lesson]:
-        """Lessons of so many episodes in all, each played to its end."""
-        for shard, size in shards(count, self.setting.environments.at_once):
-            lesson = self.lesson(pair, purpose, derive(seed, shard), size, level)
-            while len(lesson.active):
-                lesson.step()
-            yield lesson
+    def examine(self, exams: Sequence[Exam]) -> list[Marks]:
+        """Every episode is played to its end. The shards of all exams are spread together."""
+        parts = [
+            (n, exam._replace(seed=derive(exam.seed, shard), episodes=size))
+            for n, exam in enumerate(exams)
+            for shard, size in shards(exam.episodes, self.setting.environments.at_once)
+        ]
+        marks, ticker = [Marks([], 0) for _ in exams], Ticker(len(parts), "shards")
+        for done, more in enumerate(spread(self._sit, [part for _, part in parts])):
+            n = parts[done][0]
+            marks[n] = Marks(marks[n].successes + more.successes, marks[n].steps + more.steps)
+            ticker.tick(done + 1)
+        return marks
 
-    def successes(
-        self, pair: Pair, purpose: Purpose, seed: int, count: int, level: str = ""
-    ) -> list[float]:
-        lessons = self.played(pair, purpose, seed, count, level)
-        return [float(won) for lesson in lessons for _, won in sorted(lesson.successes.items())]
+    def fixed(self, pair: Pair) -> Exam:
+        """On the held-out episodes that give the score."""
+        return Exam(
+            pair, "score", derive(self._params.seed, "score"), self._params.evaluate.episodes
+        )
 
     def scores(self, pair: Pair) -> list[float]:
-        """On the fixed held-out episodes."""
-        seed = derive(self._params.seed, "score")
-        return self.successes(pair, "score", seed, self._params.evaluate.episodes)
+        return self.examine([self.fixed(pair)])[0].successes
+
+    def _sit(self, exam: Exam) -> Marks:
+        lesson = self.lesson(*exam)
+        while len(lesson.active):
+            lesson.step()
+        return Marks([float(won) for _, won in sorted(lesson.successes.items())], lesson.steps)

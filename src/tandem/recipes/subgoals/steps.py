@@ -1,8 +1,11 @@
 """One round of the recipe, from top to bottom."""
 
 import shutil
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+from tandem.cluster import spread
 from tandem.datasets.records import Preference, read_json, read_records, write_json, write_records
 from tandem.learning.optimizer import resume_adam, save_adam
 from tandem.learning.statistics import known_mean
@@ -18,7 +21,7 @@ from tandem.recipes.subgoals.predictor import Predictor
 from tandem.recipes.subgoals.prompts import rating_prompt, rename
 from tandem.recipes.subgoals.records import Advantage, Prompt, RatedStretch, Stretch
 from tandem.recipes.subgoals.rules import Rules
-from tandem.recipes.subgoals.school import School
+from tandem.recipes.subgoals.school import Exam, School
 from tandem.recipes.subgoals.selection import endorse, make_pairs
 from tandem.recipes.subgoals.student import save_student
 from tandem.recipes.subgoals.table import Table
@@ -48,24 +51,16 @@ SAMPLES = 24
 
 def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
     """The parent pair plays. Some instructions are random, so that every option gets tried."""
-    settings, school = job.params.rollouts, School(job)
-    steps = episodes = 0
+    total, steps, episodes = job.params.rollouts.steps, 0, 0
     successes: list[bool] = []
     met: list[bool] = []
-    ticker = Ticker(settings.steps, "steps")
-    for shard, horizon in shards(settings.steps // SHARD_ENVS, SHARD_HORIZON):
-        course = school.course(
-            job.parent, job.seed(shard), SHARD_ENVS, explore=settings.explore, record=True
-        )
-        for _ in range(horizon):
-            steps += len(course.step().actions)
-            ticker.tick(steps)
-        # No shard has more episodes than steps.
-        stretches = course.stretches(first=shard * SHARD_ENVS * SHARD_HORIZON)
-        write_records(out / f"stretches-{shard:05}.parquet", Stretch, stretches)
-        episodes += course.episodes()
-        successes += course.successes.values()
-        met += [stretch.met for stretch in stretches]
+    ticker, parts = Ticker(total, "steps"), shards(total // SHARD_ENVS, SHARD_HORIZON)
+    for shard, played in enumerate(spread(partial(_roll_out, School(job)), parts)):
+        write_records(out / f"stretches-{shard:05}.parquet", Stretch, played.stretches)
+        steps, episodes = steps + played.steps, episodes + played.episodes
+        successes += played.successes
+        met += [stretch.met for stretch in played.stretches]
+        ticker.tick(steps)
     if not steps:
         write_records(out / "stretches-00000.parquet", Stretch, [])
     return Report(
@@ -77,6 +72,23 @@ def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
             "subgoals_met": known_mean(met),
         }
     )
+
+
+class _Played(NamedTuple):
+    stretches: list[Stretch]
+    steps: int
+    episodes: int
+    successes: list[bool]
+
+
+def _roll_out(school: School, shard: tuple[int, int]) -> _Played:
+    job, (number, horizon) = school.job, shard
+    explore = job.params.rollouts.explore
+    course = school.course(job.parent, job.seed(number), SHARD_ENVS, explore=explore, record=True)
+    steps = sum(len(course.step().actions) for _ in range(horizon))
+    # No shard has more episodes than steps.
+    stretches = course.stretches(first=number * SHARD_ENVS * SHARD_HORIZON)
+    return _Played(stretches, steps, course.episodes(), list(course.successes.values()))
 
 
 def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
@@ -147,26 +159,16 @@ def train_teacher(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
         table.save(out)
         return Report({"steps": len(curve)}, curve)
 
-    from tandem.lm.adapter import ensure_adapter, save_adapter
     from tandem.lm.finetune import train_dpo
     from tandem.lm.model import load
+    from tandem.lm.tuner import Tuner
 
-    lm = load(job.params.teacher.model, job.parent.teacher)
-    ensure_adapter(lm, settings.lora_rank, job.seed("adapter"))
-    optimizer = resume_adam(lm.network, settings.learning_rate, job.parent.teacher)
-    curve = train_dpo(
-        lm,
-        optimizer,
-        pairs,
-        steps=settings.steps,
-        batch_prompts=settings.batch_prompts,
-        beta=settings.beta,
-        choice_weight=settings.choice_weight,
-        likelihood_weight=settings.likelihood_weight,
-        seed=job.seed(),
-    )
-    save_adapter(lm, out)
-    save_adam(optimizer, out)
+    lm = load(job.params.teacher.model, parent := job.parent.teacher)
+    rate, seed = settings.learning_rate, job.seed("adapter")
+    with Tuner(lm, settings.lora_rank, rate, parent, seed, job.params.processes) as tuner:
+        options = settings.model_dump(exclude={"lora_rank", "learning_rate"})
+        curve = train_dpo(tuner, pairs, seed=job.seed(), **options)
+    tuner.save(out)
     return Report({"steps": len(curve), "clipped_prompts": len(lm.clipped)}, curve)
 
 
@@ -197,9 +199,10 @@ def _examine(job: Job[SubgoalsParams], school: School, pair: Pair, report: Repor
     *mastered, level = curriculum.reached(task, job.parent.student)
     report.note = f"The pair trained on {level}."
     if level != task.level:
-        exam = [*school.played(pair, "training", job.seed("exam"), curriculum.EXAM_EPISODES, level)]
-        success = known_mean([won for lesson in exam for won in lesson.successes.values()])
-        report.metrics["env_steps"] += sum(lesson.steps for lesson in exam)
+        exam = Exam(pair, "training", job.seed("exam"), curriculum.EXAM_EPISODES, level)
+        ((won, steps),) = school.examine([exam])
+        success = known_mean(won)
+        report.metrics["env_steps"] += steps
         report.metrics["episodes"] += curriculum.EXAM_EPISODES
         mastered += [level] if success >= task.curriculum.mastery else []
         verdict = "moves on" if level in mastered else "stays there"

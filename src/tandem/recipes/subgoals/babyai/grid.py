@@ -1,6 +1,7 @@
 """Minigrid's encoding, and what an agent knows of its episode."""
 
 import re
+from functools import lru_cache
 from typing import Any, TypedDict
 
 # A view is [7, 7, 3]: column, row, then (kind, colour, door state).
@@ -35,7 +36,7 @@ class State(TypedDict):
 
 
 def track(state: State | None, action: int | None, observation: Any) -> State:
-    view = observation["image"].tobytes()
+    things, obstacles, held = _look(view := observation["image"].tobytes())
     if state is None or action is None:
         mission = observation["mission"]
         if not isinstance(mission, str):  # envpool's is bytes
@@ -43,17 +44,19 @@ def track(state: State | None, action: int | None, observation: Any) -> State:
         return {
             "mission": mission,
             "view": view,
-            "seen": in_view(view),
-            "blocked": _blocked({}, view),
+            "seen": dict(things),
+            "blocked": dict(obstacles),
             "discovered": False,
             "handled": False,
         }
-    seen = state["seen"] | in_view(view)
+    seen, blocked = state["seen"] | things, state["blocked"]
+    if blocked or obstacles:  # a door stays blocked until its obstacle is carried
+        blocked = {door: x for door, x in blocked.items() if x != held} | obstacles
     return {
         "mission": state["mission"],
         "view": view,
         "seen": seen,
-        "blocked": _blocked(state["blocked"], view),
+        "blocked": blocked,
         "discovered": len(seen) > len(state["seen"]),
         "handled": action > FORWARD and view != state["view"],
     }
@@ -97,9 +100,10 @@ def name(thing: int) -> str:
     return f"{COLOURS[colour]} {KINDS[kind]}"
 
 
-def _blocked(before: dict[int, int], view: bytes) -> dict[int, int]:
-    """A door stays blocked until its obstacle is carried."""
-    blocked = {door: x for door, x in before.items() if x != thing_at(view, HANDS)}
+@lru_cache(maxsize=16384)
+def _look(view: bytes) -> tuple[dict[int, int], dict[int, int], int]:
+    """The things in view, what blocks each locked door, and what is in the agent's cell."""
+    blocked = {}
     for match in _LOCKED.finditer(view):
         if not match.start() % 3:
             x, y = cell = divmod(match.start() // 3, 7)
@@ -107,4 +111,4 @@ def _blocked(before: dict[int, int], view: bytes) -> dict[int, int]:
                 inside = beside != HANDS and min(beside) >= 0 and max(beside) < 7
                 if inside and (thing := thing_at(view, beside)) >= BALL * len(COLOURS):
                     blocked[thing_at(view, cell)] = thing
-    return blocked
+    return in_view(view), blocked, thing_at(view, HANDS)

@@ -1,0 +1,61 @@
+"""Runs trials on a Ray cluster. A round goes out with what it needs, and comes back whole."""
+
+import shutil
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+from tandem import machine
+from tandem.cluster.parcels import Piece, pack, unpack
+from tandem.cluster.pool import Call, Pool
+from tandem.comparing.trial import Trial, users_files
+from tandem.comparing.workers import announce, unfinished
+from tandem.errors import BadInput, Failure
+from tandem.params import Cluster
+from tandem.recipes import resolve
+from tandem.rounds import layout
+
+Parcels = list[list[Piece]]
+
+
+def complete(trials: Mapping[str, Trial], rounds: int, cluster: Cluster, files: str) -> None:
+    """As `workers.complete`. Trials that want other threads or devices get other workers."""
+    names = unfinished(trials, rounds)
+    alike, models = defaultdict(list), set()
+    for trial in names:
+        recipe, params = resolve(file := trial.params, Path())
+        alike[params.threads, params.device].append(trial)
+        models |= set(map(file.get, recipe.models(params)))
+    for (threads, device), group in alike.items():
+        machine.use(threads, device)
+        queue = deque(_next_round(trial, names[trial]) for trial in group)
+        with closing(Pool(cluster, threads, layout.CACHE, sorted(models))) as pool:
+            for call, parcels in pool.run(queue):
+                if users_files() != files:
+                    raise BadInput("task/ or data/ changed during the comparison. Run it again.")
+                done = (trial := call.tag).finished() + 1
+                shutil.rmtree(draft := trial.round(done).with_suffix(".draft"), ignore_errors=True)
+                unpack(parcels, trial.folder)
+                draft.rename(trial.round(done))
+                announce(trial, names[trial], done, rounds)
+                if done < rounds:
+                    queue.append(_next_round(trial, names[trial]))
+
+
+def _next_round(trial: Trial, name: str) -> Call:
+    parent = trial.round(trial.finished()).relative_to(trial.folder) / layout.OUTCOME
+    needed = pack(trial.folder, [str(layout.PARAMS), "cache", str(parent)])
+    return Call(_run_round, (name, list(needed)), trial)
+
+
+def _run_round(order: tuple[str, Parcels]) -> Parcels:
+    """On a worker."""
+    (name, parcels), trial = order, Trial(layout.COMPARISONS / "trial")
+    shutil.rmtree(trial.folder, ignore_errors=True)
+    unpack(parcels, trial.folder)
+    try:
+        draft = trial.round(next(trial.run(trial.finished() + 1))).with_suffix(".draft")
+    except (BadInput, Failure) as error:
+        raise type(error)(f"{name}: {error}") from None
+    return list(pack(trial.folder, ["cache", draft.name]))

@@ -1,0 +1,57 @@
+"""The threads and the device that this process computes with. It imports torch only if it must."""
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from tandem.errors import BadInput
+
+if TYPE_CHECKING:
+    import torch
+
+_wanted = "auto"
+
+
+def use(threads: int, device: str = "auto") -> None:
+    global _wanted
+    _wanted, settings = device, thread_settings(threads)
+    if "torch" in sys.modules and not settings.items() <= dict(os.environ).items():
+        sys.modules["torch"].set_num_threads(threads)
+    os.environ.update(settings)
+
+
+def thread_settings(threads: int) -> dict[str, str]:
+    """Sums come out differently on different numbers of threads, so the number is a parameter."""
+    return {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+
+
+def device() -> "torch.device":
+    """Where language models and classifiers run. All else stays on the CPU."""
+    import torch
+
+    return torch.device(find(_wanted))
+
+
+def find(wanted: str, processes: int = 1) -> str:
+    """The kind of device that the parameter `device` stands for here."""
+    import torch
+
+    gpus = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    kind = wanted if wanted != "auto" else next((name for name in gpus if gpus[name]), "cpu")
+    if gpus.get(kind) == 0:
+        raise BadInput(f"device: torch finds no {kind} device on this machine. Set it to auto.")
+    if processes > gpus.get(kind, processes):
+        raise BadInput(
+            f"processes: each of the {processes} needs a {kind} device of its own, and this "
+            f"machine has {gpus[kind]}."
+        )
+    return kind
+
+
+def identity() -> list[object]:
+    """What the last digits of a result depend on, besides the software."""
+    import torch
+
+    kind = device().type
+    name = torch.cuda.get_device_name() if kind == "cuda" else kind
+    return [torch.get_num_threads(), torch.backends.cpu.get_cpu_capability(), name]
