@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := runs/demo
 DATA ?= data
 
-.PHONY: setup run test lint pytest learning ablations levels nights drafts guidance
+.PHONY: setup run test lint pytest bench scaling learning ablations levels nights drafts guidance
 
 setup: .venv/.installed
 
@@ -30,6 +30,13 @@ lint: setup
 
 pytest: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+bench: setup
+	@$(BIN)/python benchmarks/speed.py
+
+scaling: setup
+	test -d runs/benchmarks/night || $(MAKE) --no-print-directory bench
+	$(BIN)/python benchmarks/scaling.py rollouts teachers workers
 
 learning: setup
 	$(BIN)/python benchmarks/learning.py unlock redball endorsement strict greedy

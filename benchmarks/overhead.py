@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from workspaces import tandem
 
 from tandem import STAGES, Workspace, create_workspace
+from tandem.cluster import pieces
 
 _SCRIPT = """import sys
 
@@ -29,18 +30,29 @@ run_stage({stage!r})
 """
 
 
-class Night(NamedTuple):
-    seconds: float  # of the whole command
-    rounds: list[dict[str, float]]  # each stage's own
+class Timed(NamedTuple):
+    """A round, from the end of the last one's last stage, or from the command's start."""
+
+    seconds: float
+    own: dict[str, float]  # each stage's
 
     @property
     def overhead(self) -> float:
-        return 1 - sum(sum(stages.values()) for stages in self.rounds) / self.seconds
+        return 1 - sum(self.own.values()) / self.seconds
 
 
-def watched_workspace(root: Path, overrides: dict[str, Any] | None = None) -> Workspace:
+class Night(NamedTuple):
+    seconds: float  # of the whole command
+    rounds: list[Timed]
+
+    @property
+    def overhead(self) -> float:
+        return 1 - sum(sum(timed.own.values()) for timed in self.rounds) / self.seconds
+
+
+def watched_workspace(root: Path) -> Workspace:
     shutil.rmtree(root, ignore_errors=True)
-    workspace, folder = create_workspace(root, overrides=overrides), str(Path(__file__).parent)
+    workspace, folder = create_workspace(root), str(Path(__file__).parent)
     for stage in STAGES:
         script = _SCRIPT.format(folder=folder, log=str(_log(workspace)), stage=stage)
         (root / "stages" / f"{stage}.py").write_text(script)
@@ -49,10 +61,14 @@ def watched_workspace(root: Path, overrides: dict[str, Any] | None = None) -> Wo
 
 def night(workspace: Workspace, rounds: int) -> Night:
     _log(workspace).unlink(missing_ok=True)
-    started = time.monotonic()
+    started = last = time.time()
     tandem("run", workspace.root, f"--rounds={rounds}")
-    seconds, lines = time.monotonic() - started, iter(_log(workspace).read_text().splitlines())
-    return Night(seconds, [{x: json.loads(next(lines)) for x in STAGES} for _ in range(rounds)])
+    seconds, timed = time.time() - started, []
+    for lines in pieces(_log(workspace).read_text().splitlines(), len(STAGES)):
+        own, ends = zip(*map(json.loads, lines), strict=True)
+        timed.append(Timed(ends[-1] - last, dict(zip(STAGES, own, strict=True))))
+        last = ends[-1]
+    return Night(seconds, timed)
 
 
 def watch(log: str) -> None:
@@ -77,7 +93,7 @@ def watch(log: str) -> None:
         lost.clear()
         report = run(self, stage)
         with Path(log).open("a") as file:
-            print(time.perf_counter() - started - sum(lost), file=file)
+            print([time.perf_counter() - started - sum(lost), time.time()], file=file)
         return report
 
     model = importlib.import_module("tandem.lm.model")

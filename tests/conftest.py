@@ -38,7 +38,15 @@ def nan(prompt, answer): return float("nan")
 def broken(prompt, answer): return 1 / 0
 """
 CHAT = "{% for m in messages %}<user>{{ m.content }}</s>{% endfor %}<bot>"
-SLOWEST = ("pipeline", "nights", "kills", "tutorials", "review_workspace", "guided_learning")
+SLOWEST = (
+    "pipeline",
+    "cluster",
+    "nights",
+    "kills",
+    "tutorials",
+    "review_workspace",
+    "guided_learning",
+)
 SLOWEST += ("guided_workspace", "install", "remotes", "compare", "tracking", "workspace")
 
 

@@ -17,6 +17,7 @@ from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Pair
 from tandem.recipes.subgoals import RECIPE
 from tandem.rounds.draft import Draft
+from tandem.rounds.dvc_process import DvcProcess
 from tandem.rounds.stages import Round
 from tandem.rounds.state import State
 from tandem.tracking.store import open_store
@@ -65,8 +66,8 @@ def listens(port):
 
 def run_round(workspace):
     """A round without Prefect, MLflow or the remotes."""
-    with workspace.lock(), closing(Draft(workspace)) as draft:
-        draft.start()
+    with workspace.lock(), closing(DvcProcess()) as process:
+        (draft := Draft(workspace, process)).start()
         for stage in STAGES:
             draft.run(stage)
         draft.commit()

@@ -18,6 +18,7 @@ from tandem.recipes import resolve
 from tandem.rounds import state
 from tandem.rounds.archive import Archive
 from tandem.rounds.draft import Draft
+from tandem.rounds.dvc_process import DvcProcess
 from tandem.rounds.rollback import roll_back
 from tandem.rounds.stages import Round
 
@@ -80,8 +81,8 @@ def test_data_that_dvc_tracks_is_recorded_as_the_round_saw_it_and_secrets_are_no
     data.write_bytes(b"large")
     command("dvc", "add", data, cwd=root)
     data.unlink()
-    with pytest.raises(BadInput, match="dvc pull"), closing(Draft(workspace)) as draft:
-        draft.start()
+    with pytest.raises(BadInput, match="dvc pull"), closing(DvcProcess()) as process:
+        Draft(workspace, process).start()
 
     data.write_bytes(b"larger")
     with (root / ".dvc/config").open("a") as config:

@@ -5,6 +5,8 @@ A model's name is a folder, a name on the hub, or NAME@REVISION.
 
 import hashlib
 import json
+from collections.abc import Iterable
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from tandem.errors import BadInput
 MAX_TOKENS = 512
 _FIX = "Give a Hugging Face name such as google/flan-t5-small, or a model's folder."
 _CONTENT = "sha256:"
+# The whole list of architectures that write text takes seconds to import.
+_COMMON = {"T5ForConditionalGeneration", "GPT2LMHeadModel", "LlamaForCausalLM"}
 COPIES: dict[str, Path] = {}  # on a cluster's worker: its copy of each model's folder
 
 
@@ -71,15 +75,24 @@ def model_identity(name: str) -> list[tuple[str, int, int]]:
 
 def check_model(name: str, key: str) -> None:
     """Refuse a name that is not a text-generating model. `key` is the parameter that holds it."""
+    kinds = read_config(name, key).get("architectures") or ["model of no stated architecture"]
+    if _COMMON.intersection(kinds):
+        return
     from transformers.models.auto import modeling_auto as auto
 
     known = {
         *auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values(),
         *auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES.values(),
     }
-    kinds = read_config(name, key).get("architectures") or ["model of no stated architecture"]
     if not known.intersection(kinds):
         raise BadInput(f"{key}: '{name}' is a {kinds[0]}, which does not write text. {_FIX}")
+
+
+def architecture_modules(names: Iterable[str], root: Path) -> list[str]:
+    """What transformers will import to load those of these models that are on this machine."""
+    with chdir(root):
+        kinds = {read_config(x, "model").get("model_type") for x in names if is_cached(x)}
+    return sorted(f"transformers.models.{kind}.modeling_{kind}" for kind in kinds)
 
 
 def is_classifier(name: str, key: str) -> bool:

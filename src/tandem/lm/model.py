@@ -1,6 +1,5 @@
 """A local language model, encoder-decoder or causal, and how text becomes its tokens."""
 
-import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from transformers.activations import NewGELUActivation
 from tandem import machine
 from tandem.cluster import once
 from tandem.errors import BadInput
-from tandem.lm import kernels, large
+from tandem.lm import frozen, large
 from tandem.lm.hub import MAX_TOKENS, folder_of, is_cached, split_name
 
 BATCH_TOKENS = 1024  # in one pass over whole texts
@@ -131,30 +130,45 @@ def load(name: str, adapter: Path | None = None, max_tokens: int = MAX_TOKENS) -
     The network stays in evaluation mode even while it trains: with dropout, two passes over one
     text would disagree.
     """
+    lm = _load_base(name, max_tokens)
+    large.checkpoint_if_large(lm.network)
+    if adapter := _if_filled(adapter):
+        _attach(lm, adapter, trainable=True)
+    return lm
+
+
+def load_frozen(name: str, adapter: Path | None, max_tokens: int) -> LanguageModel:
+    """With the adapter merged into the weights, which is faster but cannot be trained."""
+    lm = _load_base(name, max_tokens)
+    lm.frozen, adapter = (name, adapter, max_tokens), _if_filled(adapter)
+    if lm.dtype == torch.float32:
+        if adapter:
+            frozen.merge(lm.network, adapter)
+        frozen.prepack(lm.network)
+    elif adapter:  # in bfloat16 a merge would round most of it away
+        _attach(lm, adapter, trainable=False)
+    return lm
+
+
+def _attach(lm: LanguageModel, adapter: Path, trainable: bool) -> None:
+    from peft import PeftModel
+
+    # Left to itself, PEFT would read the file into the first GPU, wherever the model is.
+    options: dict[str, Any] = {"is_trainable": trainable, "torch_device": "cpu"}
+    lm.network = PeftModel.from_pretrained(lm.network, adapter, **options).eval()
+
+
+def _load_base(name: str, max_tokens: int) -> LanguageModel:
     network, tokenizer = load_parts(name)
     limit = min(max_tokens, getattr(network.config, "max_position_embeddings", max_tokens))
     # On a slice of the hidden states, torch multiplies row by row, which takes far longer.
     head = network.get_output_embeddings()
     head.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
-    large.checkpoint_if_large(network)
-    if adapter is not None and (adapter / "adapter_config.json").exists():
-        from peft import PeftModel
-
-        network = PeftModel.from_pretrained(network, adapter, is_trainable=True, torch_device="cpu")
     return LanguageModel(network.eval(), tokenizer, limit, name)
 
 
-def load_frozen(name: str, adapter: Path | None, max_tokens: int) -> LanguageModel:
-    """With the adapter merged into the weights, which is faster but cannot be trained."""
-    lm = load(name, adapter, max_tokens)
-    lm.frozen = (name, adapter, max_tokens)
-    if lm.dtype == torch.float32:  # in bfloat16 a merge would round most of the adapter away
-        if hasattr(lm.network, "merge_and_unload"):
-            # PEFT warns of untied embeddings, which no adapter here touches.
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                lm.network = lm.network.merge_and_unload()
-        kernels.prepack(lm.network)
-    return lm
+def _if_filled(adapter: Path | None) -> Path | None:
+    return adapter if adapter and (adapter / "adapter_config.json").exists() else None
 
 
 def load_parts(name: str, classifier: bool = False) -> tuple[Any, Any]:

@@ -3,14 +3,17 @@
 import json
 import os
 import sys
+from contextlib import closing
 from typing import Any
 
 from tandem.errors import BadInput, Failure, exit_on_error, explain, require_space
 from tandem.nights import server
 from tandem.nights.alerts import alert, check_webhook
+from tandem.params import ParamsFile
 from tandem.progress import say
+from tandem.rounds.dvc_process import NIGHTLY
 from tandem.rounds.entry import collect_garbage_rarely
-from tandem.rounds.layout import FLOW
+from tandem.rounds.layout import FLOW, PARAMS
 from tandem.rounds.lock import OWNER
 from tandem.rounds.workspace import Workspace
 from tandem.tether import tethered
@@ -61,10 +64,11 @@ def connect(workspace: Workspace) -> None:
 
 def _main(parameters: dict[str, Any]) -> None:
     workspace = Workspace(parameters["directory"])
-    with workspace.lock():
+    with workspace.lock(), closing(NIGHTLY):
         try:  # refuse now what the flow would refuse once Prefect is up
             workspace.check()
             require_space(workspace.root)
+            NIGHTLY.prepare(ParamsFile.read(workspace.root / PARAMS), workspace.root)
             say("Starting Prefect")
             connect(workspace)
         except (BadInput, Failure, OSError) as error:

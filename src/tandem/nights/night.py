@@ -23,6 +23,7 @@ from tandem.nights.alerts import alert
 from tandem.progress import say
 from tandem.rounds import push
 from tandem.rounds.draft import Draft
+from tandem.rounds.dvc_process import NIGHTLY
 from tandem.rounds.layout import FAILURE, PRIVATE, STAGES
 from tandem.rounds.lock import Busy
 from tandem.rounds.workspace import Workspace
@@ -88,6 +89,7 @@ class Night:
             diary.scheduled = time.time() if tick else diary.scheduled
             self._save()
             self._held = lock.pop_all()
+            self._held.callback(NIGHTLY.close)
         return self
 
     def steps(self) -> Iterator[Step]:
@@ -96,8 +98,7 @@ class Night:
         while not self._skipped and len(self._finished) < self._rounds:
             chosen = upkeep.current_params(workspace)
             self._settings = chosen.night
-            draft = Draft(workspace, chosen.night.stage_minutes)
-            self._held.callback(draft.close)
+            draft = Draft(workspace, NIGHTLY, chosen.night.stage_minutes)
             step = partial(self._step, draft.number)
             send = partial(push.push, workspace, chosen.night.stage_minutes)
             if not self._finished and push.unpushed(workspace):

@@ -12,6 +12,9 @@ from tandem.seeds import derive
 if TYPE_CHECKING:
     from tandem.recipes.tryout import Tryout
 
+# For `Recipe.imports`: what Parquet files and Adam import when they are first used.
+SLOW_IMPORTS = ("pyarrow.parquet", "pandas", "torch._dynamo")
+
 
 @dataclass(frozen=True)
 class Pair:

@@ -11,8 +11,8 @@ from tandem.datasets.records import read_json, replace_file, write_json
 from tandem.errors import BadInput, Failure, require_space
 from tandem.params import ParamsFile
 from tandem.progress import say
-from tandem.recipes import resolve
 from tandem.rounds import dvc, layout
+from tandem.rounds.dvc_process import DvcProcess
 from tandem.rounds.history import tag_name
 from tandem.rounds.layout import CACHE, DETAILS, DVC_CONFIG, PARENT, PRIVATE, REPORTS, STAGES
 from tandem.rounds.sandbox import GOOD_LOCK, Sandbox
@@ -29,10 +29,12 @@ class Draft:
     finished stages that they do not change. Any step may be tried again.
     """
 
-    def __init__(self, workspace: Workspace, stage_minutes: float | None = None) -> None:
-        self._workspace, self._minutes = workspace, stage_minutes
+    def __init__(
+        self, workspace: Workspace, process: DvcProcess, stage_minutes: float | None = None
+    ) -> None:
+        self._workspace, self._process, self._minutes = workspace, process, stage_minutes
         self._folder = workspace.root / PRIVATE / "draft"
-        self._sandbox = Sandbox(self._folder)
+        self._sandbox = Sandbox(self._folder, process)
         self._marker = workspace.root / layout.UNFINISHED
         self._branch, last = workspace.git.branch(), workspace.last_round()
         earlier = read_json(self._marker) if self._marker.exists() else {}
@@ -55,7 +57,6 @@ class Draft:
         root, folder = self._workspace.root, self._folder
         self._workspace.check()
         require_space(root)
-        self.close()
         self._clear()
         with self._timed("start"):
             for path in layout.INPUTS:
@@ -65,8 +66,7 @@ class Draft:
                 elif (root / path).exists():
                     shutil.copy(root / path, folder / path)
             self._sandbox.configure(Path(dvc.storage(root)["cache"]["dir"]))
-            recipe, params = resolve(ParamsFile.read(folder / layout.PARAMS), root)
-            self._sandbox.share_imports(recipe.imports(params), params.threads)
+            self._process.prepare(ParamsFile.read(folder / layout.PARAMS), root)
             self._copy_config()
             self._record_data()
             (root / CACHE).mkdir(exist_ok=True)
@@ -87,7 +87,6 @@ class Draft:
         if self._committed:
             return
         say("  commit")
-        self.close()
         workspace, folder = self._workspace, self._folder
         if (workspace.git.branch(), workspace.last_round() + 1) != (self._branch, self.number):
             raise BadInput(
@@ -110,10 +109,9 @@ class Draft:
             git("reset", "--quiet", "--", *layout.INPUTS, DVC_CONFIG)
             git("checkout", "--quiet", tag_name(self.number), "--", *_OUTPUTS)
         dvc.repair(root)
-        dvc.dvc(root, "checkout", "--force", layout.PARENT_POINTER, "dvc.yaml")
-
-    def close(self) -> None:
-        self._sandbox.close()
+        checkout = ["checkout", "--force", str(layout.PARENT_POINTER), "dvc.yaml"]
+        if complaint := self._process.ask(root, checkout, {}):
+            raise Failure(f"dvc checkout failed in {root}: {complaint}")
 
     def finish(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,8 +1,8 @@
 """Runs one DVC command after another, since imports take longer than most stages' own work.
 
-Each line of input is a command's arguments in JSON. Each line of output is its exit status and
-DVC's complaints. The worker's own arguments name modules that are imported once for all stages.
-Each stage still gets a process of its own: a fork of one that has only imported them.
+Each line of input is a command's folder, arguments and environment in JSON. Each line of output is
+its exit status and DVC's complaints. The worker's own arguments name modules that are imported once
+for all stages. Each stage still gets a process of its own: a fork of one that has only imported.
 """
 
 import gc
@@ -41,8 +41,12 @@ def main(modules: list[str]) -> None:
         if ends:
             _divert_stages(*ends)
         for request in requests:
-            status = dvc(json.loads(request))
+            folder, arguments, env = json.loads(request)
+            os.chdir(folder)
+            os.environ.update(env)
+            status = dvc(arguments)
             print(json.dumps([status, said.getvalue()]), file=replies, flush=True)
+            said.truncate(said.seek(0))
 
 
 def _fork_stages(modules: list[str], orders: TextIO, statuses: TextIO) -> None:

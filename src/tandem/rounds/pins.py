@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tandem.datasets.records import read_json
+from tandem.errors import BadInput
 from tandem.fingerprint import fingerprint
 from tandem.lm.hub import at_revision, find_revision
 from tandem.params import Params, ParamsFile
@@ -37,8 +38,11 @@ def pinned(file: ParamsFile, pins: Pins) -> ParamsFile:
 
 
 def resolve_pinned(file: ParamsFile, pins: Pins, root: Path) -> tuple[Recipe, Params]:
-    resolve(file, root)  # for its errors, which name the lines of the user's own file
-    return resolve(pinned(file, pins), root)
+    try:
+        return resolve(pinned(file, pins), root)
+    except BadInput:
+        resolve(file, root)  # whose errors name the lines of the user's own file
+        raise
 
 
 def versions(recorded: dict[str, Any]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from tandem.params import ParamsFile
 from tandem.progress import say
 from tandem.rounds import dvc, layout
 from tandem.rounds.archive import Archive, differences
+from tandem.rounds.dvc_process import DvcProcess
 from tandem.rounds.layout import FINGERPRINT, LOCK, PARENT, REPORTS, STAGES
 from tandem.rounds.pins import versions
 from tandem.rounds.sandbox import Sandbox
@@ -47,8 +48,9 @@ def compare(workspace: Workspace, number: int) -> Comparison:
     archive, title = Archive(workspace.root, number), f"round {number}"
     with (
         tempfile.TemporaryDirectory(prefix="tandem-") as scratch,
-        closing(Sandbox(folder := Path(scratch, "round"))) as sandbox,
+        closing(DvcProcess()) as process,
     ):
+        sandbox = Sandbox(folder := Path(scratch, "round"), process)
         folder.mkdir()
         archive.restore((*layout.INPUTS, FINGERPRINT, PARENT), folder)
         for path in layout.USERS:

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from tandem.recipes.guided.checks import check
 from tandem.recipes.guided.params import Algorithm, GuidedParams
 from tandem.recipes.guided.presets import PRESETS
-from tandem.recipes.interface import Recipe
+from tandem.recipes.interface import SLOW_IMPORTS, Recipe
 from tandem.recipes.params import local_keys
 
 _FROZEN: dict[str, Any] = {"rollouts.prompts": 0}
@@ -21,7 +21,7 @@ RECIPE = Recipe(
     shown_as="champion.txt",
     check=check,
     models=lambda params: local_keys(params.model_names()),
-    imports=lambda params: (f"{__name__}.steps", "pyarrow.parquet", "torch._dynamo"),
+    imports=lambda params: (f"{__name__}.steps", *SLOW_IMPORTS),
     warm_start=lambda params: params.task.prompts if params.task.starts_warm else None,
     datasets=(
         "`teacher-openings` ranks a guide's openings (arXiv 2306.11816) by the reward that the "

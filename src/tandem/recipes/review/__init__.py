@@ -5,7 +5,7 @@ After arXiv 2408.08688. `loop.py` is its feedback loop, and `steps.py` is a roun
 
 from pathlib import Path
 
-from tandem.recipes.interface import Recipe
+from tandem.recipes.interface import SLOW_IMPORTS, Recipe
 from tandem.recipes.params import local_keys
 from tandem.recipes.review.checks import check
 from tandem.recipes.review.params import ReviewParams
@@ -17,7 +17,7 @@ RECIPE = Recipe(
     shown_as="champion.txt",
     check=check,
     models=lambda params: local_keys(params.model_names()),
-    imports=lambda params: (f"{__name__}.steps", "pyarrow.parquet", "torch._dynamo"),
+    imports=lambda params: (f"{__name__}.steps", *SLOW_IMPORTS),
     warm_start=lambda params: params.task.examples,
     datasets=(
         "Made by the feedback loop of arXiv 2408.08688. `student-single` improves a model alone: "

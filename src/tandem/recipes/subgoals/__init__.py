@@ -3,12 +3,12 @@
 After arXiv 2401.06603. `steps.py` holds the algorithm, in the order of a round.
 """
 
-from tandem.recipes.interface import Recipe
+from tandem.recipes.interface import SLOW_IMPORTS, Recipe
 from tandem.recipes.subgoals.arms import arms
 from tandem.recipes.subgoals.params import SubgoalsParams, check
 from tandem.template import template_folder
 
-_STUDENT = (f"{__name__}.steps", "envpool", "pyarrow.parquet", "torch._dynamo")  # Adam needs that
+_STUDENT = (f"{__name__}.steps", "envpool", *SLOW_IMPORTS)
 _TEACHER = ("tandem.lm.adapter", "tandem.lm.finetune")
 
 RECIPE = Recipe(

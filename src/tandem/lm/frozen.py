@@ -1,12 +1,12 @@
-"""Lays a frozen model's matrices out once, in the order in which the CPU multiplies them.
+"""Makes a model that will not be trained quick to load and to run."""
 
-Otherwise each product does that anew, and for a short text that is most of its time.
-"""
-
+import json
 import platform
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
@@ -26,8 +26,25 @@ class _Prepacked(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
 
 
+@torch.no_grad()
+def merge(network: Any, adapter: Path) -> None:
+    """Add one of our LoRA adapters to the weights. PEFT takes a second to wrap and unwrap them."""
+    config = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
+    weights = load_file(adapter / "adapter_model.safetensors", str(network.device))
+    for key in filter(lambda key: key.endswith(".lora_A.weight"), weights):
+        path = key.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
+        up, down = weights[key.replace(".lora_A.", ".lora_B.")], weights[key]
+        layer = network.get_submodule(path)
+        factors = (down.T, up.T) if isinstance(layer, Conv1D) else (up, down)
+        layer.weight.addmm_(*factors, alpha=config["lora_alpha"] / config["r"])
+
+
 def prepack(network: Any) -> None:
-    """It takes the operators of torch's compiler, and for a while holds the weights twice."""
+    """Lay the matrices out once, in the order in which the CPU multiplies them.
+
+    Otherwise each product does that anew, which for a short text is most of its time. It takes
+    the operators of torch's compiler, and may for a while hold the weights twice.
+    """
     if (
         network.config.model_type in _ARCHITECTURES
         and network.num_parameters() < LARGE
