@@ -18,6 +18,7 @@ task:
 teacher:
   kind: model               # or a control: table, random, or none (the student gets the mission)
   model: google/flan-t5-small  # a Hugging Face name or a folder; encoder-decoder or causal
+  lora_rank: 8
   temperature: 1.0          # of its choice among the instructions
   rename: false             # it sees interchangeable words in a fixed order, so prompts recur
   realtime_feedback: false  # tell it the student's latest advantage in its next prompt
@@ -37,7 +38,7 @@ feedback:
 
 preferences:
   min_tries: 5              # an instruction tried less often in a situation makes no pair
-  min_gap: 2.0              # nor does a gap of fewer standard errors
+  min_errors: 2.0           # nor does a gap of fewer standard errors
   prompts_per_situation: 6  # situations that differ only in interchangeable words are one
   endorse_share: 0.25       # at most this share of the stretches is endorsed
   endorse_by: teacher       # teacher, or random: as many stretches, picked blindly
@@ -49,7 +50,6 @@ train_teacher:
   beta: 0.5
   choice_weight: 1.0        # on the better instruction's log-probability among the others
   likelihood_weight: 0.1    # on its log-probability among all texts
-  lora_rank: 8
 
 train_student:
   steps: 65536              # environment steps, rounded down to a multiple of envs

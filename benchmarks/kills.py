@@ -207,7 +207,7 @@ def _prepare(root: Path, recipe: str) -> None:
     if recipe == "toy":
         workspace = toy_workspace(root)
     else:
-        settings = {"threads": 1, "preferences.min_gap": 0.5}  # so that the teacher trains too
+        settings = {"threads": 1, "preferences.min_errors": 0.5}  # so that the teacher trains too
         workspace = create_workspace(root, recipe, settings, tiny=True)
     file = ParamsFile.read(root / layout.PARAMS)
     file.update({"keep.rounds": 1, "keep.champions": 1})

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from arms import RESULTS, table
-from peers import scoring
+from peers import dpo, scoring
 from peers.defaults import CAUSAL, NOWHERE, default_job
 from peers.race import Done, Work, race
 from speed import NIGHT, real_pairs
@@ -81,8 +81,8 @@ def train(model: str) -> Work:
     from tandem.lm.tuner import Tuner
 
     settings, pairs = default_job().params.train_teacher, real_pairs()
-    tuner = Tuner(load(model), settings.lora_rank, 1e-4, NOWHERE, seed=0)
-    options = settings.model_dump(exclude={"lora_rank", "learning_rate"}) | {"steps": 4}
+    tuner = Tuner(load(model), dpo.RANK, 1e-4, NOWHERE, seed=0)
+    options = settings.model_dump(exclude={"learning_rate"}) | {"steps": 4}
     return lambda: Done(len(train_dpo(tuner, pairs, seed=0, **options)))
 
 

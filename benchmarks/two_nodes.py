@@ -18,6 +18,7 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from subprocess import PIPE
+from typing import Any
 
 from huggingface_hub.constants import HF_HOME
 
@@ -62,7 +63,8 @@ def _serve(client: bool) -> None:
     """`ray start` refuses a second node while Ray is kept from looking for an outward address."""
     from ray.cluster_utils import Cluster
 
-    sizes = dict(num_cpus=1, num_gpus=0, resources={"TPU": 0}, object_store_memory=2**28)
+    sizes: dict[str, Any] = dict(num_cpus=1, num_gpus=0, object_store_memory=2**28)
+    sizes["resources"] = {"TPU": 0}
     head = dict(gcs_server_port=6379, include_dashboard=False)
     head |= {"ray_client_server_port": 10001} if client else {}
     Cluster(initialize_head=True, head_node_args=sizes | head).add_node(**sizes)

@@ -69,7 +69,7 @@ def test_a_round_in_which_a_worker_is_killed_has_the_local_bytes(tmp_path, model
         file.write_text(text)
     settings = {"task.level": "fragile:Fragile", "teacher.model": models["t5"], "threads": 1}
     settings |= {"rollouts.steps": 16384 + 1024, "train_student.steps": 2048}
-    settings |= {"preferences.min_gap": 0.5, "teacher.temperature": 30}
+    settings |= {"preferences.min_errors": 0.5, "teacher.temperature": 30}
     here = create_workspace(tmp_path / "here", overrides=settings, tiny=True)
     there = Workspace(shutil.copytree(here.root, tmp_path / "there"))
     edit_params(there.root, {"cluster.address": ADDRESS})

@@ -58,7 +58,11 @@ def test_each_guided_algorithm_finds_a_sparse_reward_and_ppo_does_not(doors, alg
 def test_advantages_match_a_calculation_on_paper(base):
     settings = params_of(
         base
-        | {"train_student.gamma": 0.5, "train_student.lam": 0.5, "train_student.kl_weight": 0.1}
+        | {
+            "train_student.gamma": 0.5,
+            "train_student.gae_lambda": 0.5,
+            "train_student.kl_weight": 0.1,
+        }
     ).train_student
     ratios, values = torch.tensor([10.0, 20.0, 30.0]), torch.tensor([1.0, 2.0, 4.0])
 
@@ -83,7 +87,7 @@ def test_the_loss_sees_the_learners_own_tokens_at_a_ratio_of_1_despite_dropout(
         assert x.drawn == (x.k if mode == AGGREVATED else len(x.tokens.completion) - x.k)
         assert x.log_ratios.abs().max() < 1e-4
     stored = torch.cat([x.log_probs[x.own] for x in own])
-    now = own_log_probs(trainer.lm, [x.sample(None) for x in own], temperature=1.0)
+    now = own_log_probs(trainer.lm, [x.sample(None) for x in own], temperature=0.7)
     assert torch.allclose(now, stored, atol=1e-4)
 
 

@@ -29,7 +29,7 @@ from tandem import STAGES, BadInput, Champion, Workspace
 from tandem.params import ParamsFile
 from tandem.rounds.champion import export
 
-SETTINGS = {"threads": 1, "preferences.min_gap": 0.5, "teacher.temperature": 30}
+SETTINGS = {"threads": 1, "preferences.min_errors": 0.5, "teacher.temperature": 30}
 SETTINGS |= {"feedback.llm": True}
 PLAYER = """
 import sys, tandem, envpool, mlflow, numpy as np

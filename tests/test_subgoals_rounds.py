@@ -16,7 +16,7 @@ from tandem.recipes.subgoals.world import World
 from tandem.rounds.stages import Round
 from tandem.rounds.state import State, origin
 
-QUICK = {"train_student.steps": 2048, "rollouts.steps": 8192, "preferences.min_gap": 0.5}
+QUICK = {"train_student.steps": 2048, "rollouts.steps": 8192, "preferences.min_errors": 0.5}
 
 
 @pytest.mark.parametrize("kind", ["t5", "gpt2"])

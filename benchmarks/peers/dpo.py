@@ -15,7 +15,7 @@ from tandem.datasets.records import Preference
 
 MODEL = "distilbert/distilgpt2"
 PROMPTS, EPOCHS = 8, 2
-SETTINGS = default_job().params.train_teacher
+SETTINGS, RANK = default_job().params.train_teacher, default_job().params.teacher.lora_rank
 STEPS = EPOCHS * PROMPTS // SETTINGS.batch_prompts
 LEARNING_RATE = 2e-4
 
@@ -31,7 +31,7 @@ def tandem(pairs: Sequence[Preference]) -> Work:
     from tandem.lm.model import load
     from tandem.lm.tuner import Tuner
 
-    tuner = Tuner(load(MODEL), SETTINGS.lora_rank, LEARNING_RATE, NOWHERE, seed=0)
+    tuner = Tuner(load(MODEL), RANK, LEARNING_RATE, NOWHERE, seed=0)
     plain: dict[str, Any] = dict(beta=SETTINGS.beta, choice_weight=0, likelihood_weight=0, seed=0)
 
     def work() -> Done:
@@ -57,7 +57,7 @@ def trl(pairs: Sequence[Preference], bf16: bool) -> Work:
 
     network = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    ensure_adapter(lm := LanguageModel(network, tokenizer, 512), SETTINGS.lora_rank, seed=0)
+    ensure_adapter(lm := LanguageModel(network, tokenizer, 512), RANK, seed=0)
     optimizer = resume_adam(lm.network, LEARNING_RATE, NOWHERE)
     rows = [
         dict(

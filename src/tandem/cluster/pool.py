@@ -22,6 +22,7 @@ from tandem.progress import say
 
 TRIES = 3  # for a shard, and for starting a worker
 PATIENCE_SECONDS = 600  # with no worker at all
+KNOWN_ANSWERS = 20_000  # from this machine's store, that each worker starts with
 _USERS = ("task", "data")
 
 
@@ -53,7 +54,7 @@ class Pool:
         self._idle: list[_Worker] = []
         self._busy: dict[Any, _Worker] = {}  # by Ray's reference to what it will return
         self._folders: dict[str, list[Any]] = {}
-        self._answers: dict[str, bytes] = {}  # passed around, so that few are worked out twice
+        self._answers: list[tuple[str, bytes]] = []  # passed around, so few are worked out twice
         self._failed_starts, self._warned = 0, False
 
     def map(self, work: Callable[[Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
@@ -69,6 +70,9 @@ class Pool:
         """Each call with its result, as they finish. The caller may add more meanwhile."""
         if queue and not self._ray:
             self._join()
+        for reference, worker in list(self._busy.items()):
+            if worker.call:  # of an earlier queue, which ended in an error
+                self._ray.kill(self._busy.pop(reference).actor)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while queue or self._working:
             while len(self._idle) + len(self._busy) < min(self._size, len(queue) + self._working):
@@ -116,6 +120,7 @@ class Pool:
         self._kind = ray.remote(num_cpus=self._threads, num_gpus=needs.get("GPU", 0))(Worker)
         models = {name: self._send(Path(name)) for name in self._models}
         self._start = (self._threads, device, self._send(Path(), _USERS), models)
+        self._answers = Store(self._cache / SCORES, None).latest(KNOWN_ANSWERS)
         say(f"    Ray: room for {self._size} workers at {self._settings.address}")
 
     def _hire(self) -> None:
@@ -138,7 +143,7 @@ class Pool:
         pickler = pickle.Pickler(out := io.BytesIO())
         pickler.dispatch_table = {**copyreg.dispatch_table, type(Path()): there}
         pickler.dump((call.work, call.shard))
-        news = list(self._answers.items())[worker.told :]
+        news = self._answers[worker.told :]
         worker.call, worker.told = call, len(self._answers)
         self._busy[worker.actor.work.remote(out.getvalue(), needed, news)] = worker
 
@@ -160,7 +165,7 @@ class Pool:
         elif isinstance(result, BadInput | Failure):
             raise result
         else:
-            self._answers.update(more)
+            self._answers += more
             Store(self._cache / SCORES, None).adopt(more)
             yield call, result
 

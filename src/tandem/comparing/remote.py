@@ -34,10 +34,7 @@ def complete(trials: Mapping[str, Trial], rounds: int, cluster: Cluster, files: 
             for call, parcels in pool.run(queue):
                 if users_files() != files:
                     raise BadInput("task/ or data/ changed during the comparison. Run it again.")
-                done = (trial := call.tag).finished() + 1
-                shutil.rmtree(draft := trial.round(done).with_suffix(".draft"), ignore_errors=True)
-                unpack(parcels, trial.folder)
-                draft.rename(trial.round(done))
+                done = _keep(trial := call.tag, parcels)
                 announce(trial, names[trial], done, rounds)
                 if done < rounds:
                     queue.append(_next_round(trial, names[trial]))
@@ -47,6 +44,21 @@ def _next_round(trial: Trial, name: str) -> Call:
     parent = trial.round(trial.finished()).relative_to(trial.folder) / layout.OUTCOME
     needed = pack(trial.folder, [str(layout.PARAMS), "cache", str(parent)])
     return Call(_run_round, (name, list(needed)), trial)
+
+
+def _keep(trial: Trial, parcels: Parcels) -> int:
+    """Returns the round's number. A kill leaves no half of it, nor of the cache."""
+    done, arrived = trial.finished() + 1, trial.folder / "arrived"
+    for stale in (arrived, trial.round(done).with_suffix(".draft")):
+        shutil.rmtree(stale, ignore_errors=True)
+    unpack(parcels, arrived)
+    for name in (trial.folder / "cache", arrived / "cache"):
+        name.mkdir(exist_ok=True)
+    (trial.folder / "cache").rename(arrived / "old")
+    (arrived / "cache").rename(trial.folder / "cache")
+    Trial(arrived).round(done).with_suffix(".draft").rename(trial.round(done))
+    shutil.rmtree(arrived)
+    return done
 
 
 def _run_round(order: tuple[str, Parcels]) -> Parcels:

@@ -16,7 +16,7 @@ def resume_adam(model: torch.nn.Module, learning_rate: float, folder: Path) -> t
         by_name = dict(weights)
         for key, tensor in load_file(folder / FILE).items():
             name, _, slot = key.rpartition(".")
-            optimizer.state[by_name[name]][slot] = tensor.clone()
+            optimizer.state[by_name[name]][slot] = tensor.to(by_name[name].device, copy=True)
     return optimizer
 
 

@@ -132,7 +132,7 @@ def load(name: str, adapter: Path | None = None, max_tokens: int = MAX_TOKENS) -
     """
     lm = _load_base(name, max_tokens)
     large.checkpoint_if_large(lm.network)
-    if adapter := _if_filled(adapter):
+    if adapter := if_filled(adapter):
         _attach(lm, adapter, trainable=True)
     return lm
 
@@ -140,7 +140,7 @@ def load(name: str, adapter: Path | None = None, max_tokens: int = MAX_TOKENS) -
 def load_frozen(name: str, adapter: Path | None, max_tokens: int) -> LanguageModel:
     """With the adapter merged into the weights, which is faster but cannot be trained."""
     lm = _load_base(name, max_tokens)
-    lm.frozen, adapter = (name, adapter, max_tokens), _if_filled(adapter)
+    lm.frozen, adapter = (name, adapter, max_tokens), if_filled(adapter)
     if lm.dtype == torch.float32:
         if adapter:
             frozen.merge(lm.network, adapter)
@@ -167,7 +167,7 @@ def _load_base(name: str, max_tokens: int) -> LanguageModel:
     return LanguageModel(network.eval(), tokenizer, limit, name)
 
 
-def _if_filled(adapter: Path | None) -> Path | None:
+def if_filled(adapter: Path | None) -> Path | None:
     return adapter if adapter and (adapter / "adapter_config.json").exists() else None
 
 

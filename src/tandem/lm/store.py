@@ -42,6 +42,12 @@ class Store:
             file.executemany(_INSERT, answers)
             file.execute("COMMIT")
 
+    def latest(self, count: int) -> list[tuple[str, bytes]]:
+        """For another store to adopt, whatever their identity."""
+        select = "SELECT key, value FROM answers ORDER BY rowid DESC LIMIT ?"
+        with self._opened() as file:
+            return file.execute(select, (count,)).fetchall()
+
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
         try:

@@ -30,6 +30,7 @@ from torch.nn.utils import parameters_to_vector
 from tandem import machine
 from tandem.errors import Failure, explain
 from tandem.lm.adapter import save_adapter
+from tandem.lm.hub import folder_of
 from tandem.lm.model import LanguageModel, load
 from tandem.tether import tethered
 
@@ -55,7 +56,8 @@ def lead(lm: LanguageModel, processes: int) -> Iterator[Backward]:
     kind = machine.find(lm.device.type, processes)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         save_adapter(lm, Path(folder))
-        command = [sys.executable, "-P", "-m", __name__, folder, kind, lm.name, str(lm.max_tokens)]
+        model = str(folder_of(lm.name) or lm.name)
+        command = [sys.executable, "-P", "-m", __name__, folder, kind, model, str(lm.max_tokens)]
         threads, followers = machine.thread_settings(torch.get_num_threads()), []
         for rank in range(1, processes):
             env = _place(rank, processes) | threads
@@ -66,6 +68,10 @@ def lead(lm: LanguageModel, processes: int) -> Iterator[Backward]:
             state = _join(folder, kind)
         try:
             yield partial(_lead_step, lm, state)
+            broadcast_object_list([None, None])
+        except BaseException:
+            stack.close()  # or the followers would each complain of their leader
+            raise
         finally:
             state.destroy_process_group()
             PartialState._reset_state()
@@ -73,13 +79,12 @@ def lead(lm: LanguageModel, processes: int) -> Iterator[Backward]:
 
 def _lead_step(lm: LanguageModel, state: Any, share: Share, parts: Sequence[Any]) -> Figures:
     try:
-        return _step(lm, state, [share, list(parts)])
+        return _step(lm, state, *broadcast_object_list([share, list(parts)]))
     except RuntimeError as error:
         raise Failure(f"One of the training's processes failed. {explain(error)}") from error
 
 
-def _step(lm: LanguageModel, state: Any, order: list[Any]) -> Figures:
-    share, parts = broadcast_object_list(order)
+def _step(lm: LanguageModel, state: Any, share: Share, parts: Sequence[Any]) -> Figures:
     weights = [weight for weight in lm.network.parameters() if weight.requires_grad]
     sizes = [weight.numel() for weight in weights]
     latest = broadcast(parameters_to_vector(weights).detach())
@@ -125,8 +130,9 @@ def _follow(folder: str, kind: str, name: str, max_tokens: str) -> None:
     print("loaded", flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     state = _join(folder, kind)
-    while True:  # until the leader ends this process
-        _step(lm, state, [None, None])
+    while (order := broadcast_object_list([None, None]))[0]:
+        _step(lm, state, *order)
+    state.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """Sections of params.yaml that the text recipes share."""
 
-from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import Field
 
 from tandem.lm.endpoint import split_endpoint
-from tandem.params import Count, CountOrZero, Positive, Section, Weight
+from tandem.params import Count, CountOrZero, Params, Positive, Section, Weight
 
 
 class TextModel(Section):
@@ -35,6 +35,22 @@ class HeldOut(Section):
     gate_prompts: int = Field(ge=2, le=1_000_000)
 
 
-def local_keys(names: Mapping[str, str]) -> tuple[str, ...]:
-    """The keys of the models that are no endpoints."""
-    return tuple(key for key, name in names.items() if not split_endpoint(name))
+class TextParams(Params):
+    """`task` must have a `warm_start` that is an `Imitation`."""
+
+    task: Any
+    teacher: TextModel
+    student: TextModel
+    feedback: Feedback
+    evaluate: HeldOut
+
+    def model(self, role: str) -> Any:
+        return self.teacher if role == "teacher" else self.student
+
+    def model_names(self) -> dict[str, str]:
+        """Every model in use, by its key."""
+        return {"teacher.model": self.teacher.model, "student.model": self.student.model}
+
+    def without_warm_start(self) -> Self:
+        none = self.task.warm_start.model_copy(update={"steps": 0})
+        return self.model_copy(update={"task": self.task.model_copy(update={"warm_start": none})})

@@ -1,7 +1,7 @@
 """DPO or KTO on a text recipe's adapter, with the parent as the reference."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from tandem.datasets.records import Preference
 from tandem.lm.finetune import train_dpo, train_kto
 from tandem.lm.model import load
 from tandem.lm.tuner import Tuner
+from tandem.recipes.adapters import Adapters
 from tandem.recipes.interface import Job, Report, untouched
 from tandem.recipes.params import OnPairs
 
@@ -17,13 +18,13 @@ from tandem.recipes.params import OnPairs
 def train_on_pairs(
     job: Job[Any],
     role: str,
-    adapter: Callable[[Job[Any], str, Path], Path | None],
+    adapters: Adapters,
     pairs: Sequence[Preference],
     out: Path,
     method: str = "dpo",
     openings: bool = False,
 ) -> Report:
-    """`adapter` finds what the parent's folder stands for. The settings are `train_ROLE`'s."""
+    """The settings are those of the section `train_ROLE`."""
     model, parent = job.params.model(role), getattr(job.parent, role)
     settings: OnPairs = getattr(job.params, f"train_{role}")
     if not model.trains:
@@ -32,7 +33,7 @@ def train_on_pairs(
         return untouched(role, f"train_{role}.epochs is 0")
     if not pairs:
         return untouched(role, "there are no preference pairs")
-    lm = load(model.model, adapter(job, role, parent), model.max_tokens)
+    lm = load(model.model, adapters.find(job, role, parent), model.max_tokens)
     fitting = [pair for pair in pairs if lm.holds(pair.chosen) and lm.holds(pair.rejected)]
     labelled = unpair(fitting)
     size = len(labelled) if method == "kto" else len({pair.prompt for pair in fitting})

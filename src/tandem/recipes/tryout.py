@@ -1,10 +1,10 @@
 """What a recipe tells `tandem check`, and the measurements that the recipes share."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -48,6 +48,9 @@ class Tryout:
                 "Let task.reward give partial credit."
             )
         return pace
+
+    def note_sizes(self, splits: Mapping[Any, int]) -> None:
+        self.found["Data"] = f"{', '.join(f'{n:,} {x}' for x, n in splits.items())} prompts."
 
     def note_lengths(self, cut: int, clipped: int, texts: int, key: str) -> None:
         if cut:

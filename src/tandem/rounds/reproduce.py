@@ -62,6 +62,7 @@ def compare(workspace: Workspace, number: int) -> Comparison:
         changed = differences(versions(archive.fingerprint), now)
 
         _replay(archive, folder)
+        process.prepare(ParamsFile.read(folder / layout.PARAMS), folder)
         output = None
         for count, stage in enumerate(STAGES, start=1):
             say(f"  [{count}/{len(STAGES)}] {stage}")

@@ -3,25 +3,19 @@
 After arXiv 2306.11816. `algorithms.py` is its table, `learning.py` its loop, `steps.py` a round.
 """
 
-from pathlib import Path
 from typing import Any, get_args
 
 from tandem.recipes.guided.checks import check
 from tandem.recipes.guided.params import Algorithm, GuidedParams
 from tandem.recipes.guided.presets import PRESETS
-from tandem.recipes.interface import SLOW_IMPORTS, Recipe
-from tandem.recipes.params import local_keys
+from tandem.recipes.texts import text_recipe
 
 _FROZEN: dict[str, Any] = {"rollouts.prompts": 0}
 
-RECIPE = Recipe(
+RECIPE = text_recipe(
+    __name__,
     schema=GuidedParams,
-    defaults=Path(__file__).with_name("params.yaml"),
-    steps_module=f"{__name__}.steps",
-    shown_as="champion.txt",
     check=check,
-    models=lambda params: local_keys(params.model_names()),
-    imports=lambda params: (f"{__name__}.steps", *SLOW_IMPORTS),
     warm_start=lambda params: params.task.prompts if params.task.starts_warm else None,
     datasets=(
         "`teacher-openings` ranks a guide's openings (arXiv 2306.11816) by the reward that the "
@@ -36,7 +30,6 @@ RECIPE = Recipe(
         "evaluate.prompts": 16,
         "evaluate.gate_prompts": 16,
     },
-    structural=("teacher.model", "student.model", "teacher.lora_rank", "student.lora_rank"),
     arms=lambda params: {
         "mutual": {"feedback.rl": True},
         "frozen": _FROZEN,

@@ -11,7 +11,6 @@ from torch import Tensor
 from tandem.learning.gae import gae
 from tandem.lm.model import LanguageModel, load_frozen
 from tandem.lm.tokenwise import Tokens, read
-from tandem.recipes.guided import warm_start
 from tandem.recipes.guided.algorithms import Mode
 from tandem.recipes.guided.guide import Guide
 from tandem.recipes.guided.handover import Guided, Learner, Text, Writer, hand_over
@@ -19,6 +18,7 @@ from tandem.recipes.guided.objective import Sample
 from tandem.recipes.guided.params import GuidedParams, TrainStudent
 from tandem.recipes.guided.rewards import Reward
 from tandem.recipes.guided.task import Case
+from tandem.recipes.guided.warm_start import ADAPTERS
 from tandem.recipes.interface import Job
 
 
@@ -53,16 +53,15 @@ class Episode:
         rewards[self.own] -= settings.kl_weight * self.log_ratios[self.own]
         rewards[-1] += self.reward
         rewards, now, then, last = (x[:, None] for x in (rewards, values, values.roll(-1), last))
-        return gae(rewards, now, then, last, torch.zeros_like(last), settings.gamma, settings.lam)[
-            :, 0
-        ]
+        never = torch.zeros_like(last)
+        return gae(rewards, now, then, last, never, settings.gamma, settings.gae_lambda)[:, 0]
 
 
 class Collector:
     def __init__(self, job: Job[GuidedParams], lm: LanguageModel, reward: Reward) -> None:
         self._job, self._reward, self._learner = job, reward, Learner(lm, job.params)
         student = job.params.student
-        parent = warm_start.adapter(job, "student", job.parent.student)
+        parent = ADAPTERS.find(job, "student", job.parent.student)
         self._reference = load_frozen(student.model, parent, student.max_tokens)
 
     @torch.no_grad()

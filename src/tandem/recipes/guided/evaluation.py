@@ -9,20 +9,20 @@ import numpy as np
 
 from tandem.learning.statistics import known_mean, mean_interval
 from tandem.lm.model import load_frozen
-from tandem.progress import say
-from tandem.recipes.guided import price, warm_start
+from tandem.recipes.guided import price
 from tandem.recipes.guided.guide import Ask, Guide
 from tandem.recipes.guided.handover import Guided, Learner, Text, hand_over
 from tandem.recipes.guided.params import GuidedParams
 from tandem.recipes.guided.rewards import Numbers, Reward
 from tandem.recipes.guided.task import Case, Cases
+from tandem.recipes.guided.warm_start import ADAPTERS
 from tandem.recipes.interface import Evaluation, Health, Job, Pair
 from tandem.recipes.rewards import judged_for_all
+from tandem.recipes.texts import announce, yardstick
 from tandem.seeds import derive
 
 PROBES = 48  # prompts on which the guide is examined
 SAMPLES = 12
-_NO_EFFECT: Any = {"endpoints": True, "panel": {"endpoints"}}  # on the scores
 
 
 def fixed_cases(params: GuidedParams, cases: Cases) -> list[Case]:
@@ -50,7 +50,7 @@ class Examiner:
         self._seeds = {"fixed": derive(params.seed, "score"), "gate": job.seed()}
         self._written: dict[tuple[bytes, str], tuple[list[Text], Numbers]] = {}
         # To find round 0's adapter, the whole of the task's data is read.
-        self._adapter = cache(partial(warm_start.adapter, job))
+        self._adapter = cache(partial(ADAPTERS.find, job))
 
     def scores(
         self, pairs: Mapping[str, Pair], part: str
@@ -60,7 +60,7 @@ class Examiner:
 
     def written(self, folder: Path | None, part: str) -> tuple[list[Text], Numbers]:
         if (key := (self._weights("student", folder), part)) not in self._written:
-            learner = Learner.load(self._job, folder, self._job.params.evaluate.greedy)
+            learner = Learner.load(self._job, folder)
             texts = learner.roll_out(starts_of(self.cases[part], self._seeds[part]))
             self._written[key] = texts, self._reward(_with(self.cases[part], texts))
         return self._written[key]
@@ -136,18 +136,16 @@ class Examiner:
 def evaluate(job: Job[GuidedParams], new: Pair, pairs: Mapping[str, Pair]) -> Evaluation:
     params, examiner = job.params, Examiner(job)
     (fixed, abstained), (gate, more) = (examiner.scores(pairs, x) for x in ("fixed", "gate"))
-    for name, scores in fixed.items():
-        say(f"    {name.replace('_', ' ')}: reward {np.mean(scores):.3f}")
+    announce(fixed)
     now, first = examiner.figures(new.student), examiner.figures(None)
     gain, samples = examiner.openings(new)
-    measure = [params.task.model_dump(exclude=_NO_EFFECT), params.evaluate.greedy]
     return Evaluation(
         gate,
         fixed,
         examiner.teacher_health(new.teacher),
         examiner.student_health(new.student),
         samples,
-        yardstick=f"{measure} {derive(*(case.prompt for case in examiner.cases['fixed']))}",
+        yardstick=yardstick(params.task, (case.prompt for case in examiner.cases["fixed"])),
         example={"prompt": examiner.cases["fixed"][0].prompt},
         metrics={
             **now,

@@ -10,9 +10,9 @@ import numpy as np
 from tandem.lm.midtext import Cuts, cuts_of, extend, spell, tokenise
 from tandem.lm.model import LanguageModel, load_frozen
 from tandem.lm.sampling import Draw, draw_tokens
-from tandem.recipes.guided import warm_start
 from tandem.recipes.guided.guide import Ask, Guide
 from tandem.recipes.guided.params import GuidedParams
+from tandem.recipes.guided.warm_start import ADAPTERS
 from tandem.recipes.interface import Job
 from tandem.seeds import derive
 
@@ -44,14 +44,14 @@ def draw_k(length: int, seed: int) -> int:
 
 
 class Learner:
-    def __init__(self, lm: LanguageModel, params: GuidedParams, greedy: bool = False) -> None:
+    def __init__(self, lm: LanguageModel, params: GuidedParams) -> None:
         self.lm, self.tokens = lm, params.task.tokens
-        self._temperature = 0.0 if greedy else params.student.temperature
+        self._temperature = params.student.temperature
 
     @classmethod
-    def load(cls, job: Job[GuidedParams], folder: Path | None, greedy: bool = False) -> Self:
-        student, adapter = job.params.student, warm_start.adapter(job, "student", folder)
-        return cls(load_frozen(student.model, adapter, student.max_tokens), job.params, greedy)
+    def load(cls, job: Job[GuidedParams], folder: Path | None) -> Self:
+        student, adapter = job.params.student, ADAPTERS.find(job, "student", folder)
+        return cls(load_frozen(student.model, adapter, student.max_tokens), job.params)
 
     def prompt_ids(self, prompt: str) -> list[int]:
         return self.lm.prompt_ids(prompt, self.tokens)

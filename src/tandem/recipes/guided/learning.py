@@ -23,6 +23,7 @@ from tandem.recipes.guided.objective import Objective
 from tandem.recipes.guided.params import GuidedParams
 from tandem.recipes.guided.rewards import Reward
 from tandem.recipes.guided.task import Case, Cases
+from tandem.recipes.guided.warm_start import ADAPTERS
 from tandem.recipes.interface import Job, Report
 
 PROGRESS, CRITICS = "progress.json", "critics"
@@ -32,7 +33,7 @@ class Trainer:
     def __init__(self, job: Job[GuidedParams]) -> None:
         self._job, self._settings, self._parent = job, job.params.train_student, job.parent.student
         self._cases, student = Cases(job.params.task), job.params.student
-        start = warm_start.adapter(job, "student", self._parent)
+        start = ADAPTERS.find(job, "student", self._parent)
         self.lm = load(student.model, start, student.max_tokens)
         rate, processes = self._settings.learning_rate, job.params.processes
         seed = job.seed("adapter")

@@ -6,8 +6,8 @@ from pydantic import Field, field_validator, model_validator
 
 from tandem.judging.settings import Panel
 from tandem.lm.endpoint import Endpoints
-from tandem.params import Count, CountOrZero, Imitation, Params, Positive, Section, Share, Weight
-from tandem.recipes.params import Feedback, HeldOut, OnPairs, TextModel
+from tandem.params import Count, CountOrZero, Imitation, Positive, Section, Share, Weight
+from tandem.recipes.params import HeldOut, OnPairs, TextModel, TextParams
 
 BUILT_IN, JUDGES, PROMPT = "films", "judges", "{prompt}"
 METRICS = ("coverage", "cider", "rouge")
@@ -120,7 +120,7 @@ class TrainStudent(Section):
     learning_rate: Weight
     critic_learning_rate: Weight
     gamma: Share
-    lam: Share
+    gae_lambda: Share
     clip: Positive
     kl_weight: Weight
     supervised_weight: Weight
@@ -132,31 +132,24 @@ class TrainStudent(Section):
 
 
 class Evaluate(HeldOut):
-    greedy: bool
     perplexity_model: str
 
 
-class GuidedParams(Params):
+class GuidedParams(TextParams):
     task: Task
     teacher: Teacher
     student: Model
     rollouts: Rollouts
-    feedback: Feedback
     preferences: Preferences
     train_teacher: OnPairs
     train_student: TrainStudent
     evaluate: Evaluate
 
-    def model(self, role: str) -> Model:
-        return self.teacher if role == "teacher" else self.student
-
     def model_names(self) -> dict[str, str]:
-        """Every model in use, by its key."""
         terms = self.task.reward
         judges = self.task.panel.models if any(x.kind == JUDGES for x in terms.values()) else []
         return {
-            "teacher.model": self.teacher.model,
-            "student.model": self.student.model,
+            **super().model_names(),
             "evaluate.perplexity_model": self.evaluate.perplexity_model,
             **{term_key(name): x.by for name, x in terms.items() if x.kind == "classifier"},
             **{f"task.panel.models.{i}": name for i, name in enumerate(judges)},

@@ -73,7 +73,7 @@ train_student:
   learning_rate: 0.0005
   critic_learning_rate: 0.001
   gamma: 0.99
-  lam: 0.95
+  gae_lambda: 0.95
   clip: 0.2
   kl_weight: 0.02           # on each token's log-ratio to the parent
   supervised_weight: 0.1    # on the references' loss, if there are any
@@ -81,7 +81,6 @@ train_student:
 evaluate:
   prompts: 200              # fixed held-out prompts, for the reported score
   gate_prompts: 200         # others, drawn anew each round, for the gate
-  greedy: false             # or else completions are sampled, with fixed seeds
   perplexity_model: openai-community/gpt2
 
 promote:

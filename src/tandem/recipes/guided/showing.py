@@ -1,16 +1,15 @@
 """A pair at work: as a text to read, and as a function."""
 
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
-from tandem.errors import BadInput
 from tandem.recipes.guided.evaluation import fixed_cases, starts_of
 from tandem.recipes.guided.guide import Guide
 from tandem.recipes.guided.handover import Guided, Learner, Text, draw_k
 from tandem.recipes.guided.params import GuidedParams
 from tandem.recipes.guided.task import Cases
 from tandem.recipes.interface import Episode, Job, Pair, Row, Turn
+from tandem.recipes.texts import page, prompt_of
 from tandem.seeds import derive
 
 SHOWN = 6
@@ -18,7 +17,7 @@ SHOWN = 6
 
 def play(job: Job[GuidedParams], pair: Pair, out: Path) -> list[Episode]:
     """Each prompt twice: the learner alone, as it is scored, and after the guide's opening."""
-    params, learner = job.params, Learner.load(job, pair.student, job.params.evaluate.greedy)
+    params, learner = job.params, Learner.load(job, pair.student)
     starts = starts_of(
         fixed_cases(params, Cases(params.task))[:SHOWN], derive(params.seed, "score")
     )
@@ -34,11 +33,7 @@ def play(job: Job[GuidedParams], pair: Pair, out: Path) -> list[Episode]:
             "Alone": alone.text,
             "Guided": f"[{opening.text.lstrip()}]{rest}",
         }
-        pages.append(
-            "\n".join(
-                f"{name:<8}{textwrap.indent(text, ' ' * 8).strip()}" for name, text in lines.items()
-            )
-        )
+        pages.append(page(lines.items()))
         turns = [
             Turn("student", prompt, alone.text),
             Turn("teacher", params.teacher.reads(prompt), opening.text),
@@ -52,11 +47,10 @@ def play(job: Job[GuidedParams], pair: Pair, out: Path) -> list[Episode]:
 
 
 def predictor(job: Job[GuidedParams], pair: Pair) -> Callable[[Row], Row]:
-    learner = Learner.load(job, pair.student, job.params.evaluate.greedy)
+    learner = Learner.load(job, pair.student)
 
     def predict(row: Row) -> Row:
-        if not isinstance(prompt := row.get("prompt"), str) or not prompt.strip():
-            raise BadInput('A row needs a prompt with some text, as in {"prompt": "..."}.')
+        prompt = prompt_of(row)
         start = Text(prompt.strip(), derive(job.params.seed, str(row.get("seed", 0)), prompt))
         (whole,) = learner.roll_out([start])
         learner.lm.clipped.clear()

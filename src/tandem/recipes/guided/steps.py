@@ -6,8 +6,7 @@ from pathlib import Path
 
 from tandem.datasets.records import Preference, read_records, write_records
 from tandem.learning.statistics import known_mean
-from tandem.lm.adapter import write_start
-from tandem.recipes.guided import openings, warm_start
+from tandem.recipes.guided import openings
 from tandem.recipes.guided.evaluation import evaluate
 from tandem.recipes.guided.guide import Guide
 from tandem.recipes.guided.handover import Guided, Learner
@@ -18,6 +17,7 @@ from tandem.recipes.guided.rewards import Reward
 from tandem.recipes.guided.showing import play, predictor
 from tandem.recipes.guided.task import Cases
 from tandem.recipes.guided.tryout import try_out
+from tandem.recipes.guided.warm_start import ADAPTERS
 from tandem.recipes.interface import Job, Pair, Report, untouched
 from tandem.recipes.training import train_on_pairs
 
@@ -36,6 +36,7 @@ __all__ = [
 
 COMPLETIONS, VALUES, PAIRS = "completions.parquet", "values.parquet", "openings.parquet"
 SAMPLES = 12
+write_untrained = ADAPTERS.write_untrained
 
 
 @dataclass(frozen=True)
@@ -86,16 +87,10 @@ def preferences(job: Job[GuidedParams], feedback: Path, out: Pair) -> Report:
 
 def train_teacher(job: Job[GuidedParams], data: Path, out: Path) -> Report:
     pairs = read_records(data / PAIRS, Preference)
-    return train_on_pairs(job, "teacher", warm_start.adapter, pairs, out, openings=True)
+    return train_on_pairs(job, "teacher", ADAPTERS, pairs, out, openings=True)
 
 
 def train_student(job: Job[GuidedParams], data: Path, out: Path) -> Report:
     if not job.params.train_student.iterations:
         return untouched("student", "train_student.iterations is 0")
     return Trainer(job).train(out)
-
-
-def write_untrained(job: Job[GuidedParams], role: str, out: Path) -> None:
-    if (model := job.params.model(role)).trains:
-        start = warm_start.adapter(job, role, None)
-        write_start(model.model, start, model.lora_rank, job.seed("adapter"), out)

@@ -17,10 +17,10 @@ from tandem.recipes.tryout import PROMPTS, Tryout, learning_pace, timed
 
 def try_out(job: Job[GuidedParams]) -> Tryout:
     params, source, out = job.params, Cases(job.params.task), Tryout()
-    cold = params.model_copy(update={"task": _without_warm_start(params)})
+    cold = params.without_warm_start()
     job, cases = replace(job, params=cold), source.draw("training", PROMPTS)
     sizes = {split: len(source.draw(split)) for split in SPLITS}
-    out.found["Data"] = f"{', '.join(f'{n:,} {x}' for x, n in sizes.items())} prompts."
+    out.note_sizes(sizes)
     out.gate_cases = min(sizes["gate"], params.evaluate.gate_prompts)
 
     learner, starts = Learner.load(job, None), starts_of(cases, job.seed())
@@ -59,8 +59,3 @@ def try_out(job: Job[GuidedParams]) -> Tryout:
         + trains * PROBES * (4 * guided + 2 * (write + rate + read) + learn),
     }
     return out
-
-
-def _without_warm_start(params: GuidedParams) -> object:
-    none = params.task.warm_start.model_copy(update={"steps": 0})
-    return params.task.model_copy(update={"warm_start": none})

@@ -8,19 +8,15 @@ from tandem.lm.model import LanguageModel, load
 from tandem.lm.scoring import Question
 from tandem.lm.warm_start import cached, teach
 from tandem.progress import say
+from tandem.recipes.adapters import Adapters
 from tandem.recipes.guided.params import GuidedParams
 from tandem.recipes.guided.task import Cases
 from tandem.recipes.interface import Job
 from tandem.seeds import derive
 
 
-def adapter(job: Job[GuidedParams], role: str, folder: Path | None) -> Path | None:
-    """The adapter that a model's folder stands for, or None for the bare model."""
+def _warm(job: Job[GuidedParams], role: str) -> Path | None:
     params, model = job.params, job.params.model(role)
-    if not model.trains:
-        return None
-    if folder and (folder / "adapter_config.json").exists():
-        return folder
     if not params.task.starts_warm or (role == "teacher" and not params.teacher.warm_start):
         return None
     settings, seed = params.task.warm_start, derive(params.seed, "warm start")
@@ -48,3 +44,6 @@ def question(lm: LanguageModel, prompt: str, reference: str, tokens: int) -> Que
         return Question(prompt, (text,), ends=True, verbatim=True)
     start = cuts.get(max((k for k in cuts if k <= tokens), default=0), text[:2])
     return Question(prompt, (start,), ends=False, verbatim=True)
+
+
+ADAPTERS = Adapters(_warm)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,6 @@ from tandem.learning.statistics import estimate
 from tandem.lm.model import text_ids
 from tandem.lm.sampling import Request, Written
 from tandem.lm.scoring import Question, log_probs
-from tandem.progress import say
 from tandem.recipes.interface import Evaluation, Health, Job, Pair
 from tandem.recipes.review.loop import Loop, Transcript
 from tandem.recipes.review.params import JUDGES, ReviewParams
@@ -20,10 +18,10 @@ from tandem.recipes.review.prompts import to_review
 from tandem.recipes.review.rewards import rewards
 from tandem.recipes.review.task import Prompts
 from tandem.recipes.rewards import Answer, judged_for_all
+from tandem.recipes.texts import announce, yardstick
 from tandem.seeds import derive
 
 PROBES = 16
-_NO_EFFECT: Any = {"endpoints": True, "panel": {"endpoints"}}  # on the scores
 
 
 def evaluate(job: Job[ReviewParams], new: Pair, pairs: Mapping[str, Pair]) -> Evaluation:
@@ -34,8 +32,7 @@ def evaluate(job: Job[ReviewParams], new: Pair, pairs: Mapping[str, Pair]) -> Ev
         loop.run(pair, fixed + gate)
     on_fixed, abstained = _scores(job, loop, pairs, fixed)
     on_gate, more = _scores(job, loop, pairs, gate)
-    for name, scores in on_fixed.items():
-        say(f"    {name.replace('_', ' ')}: reward {np.mean(scores):.3f}")
+    announce(on_fixed)
 
     # A pair that this round left as it was has played under its parent's name.
     candidate = Pair(*(_played(pairs, new, job.parent, role) for role in ("teacher", "student")))
@@ -55,7 +52,7 @@ def evaluate(job: Job[ReviewParams], new: Pair, pairs: Mapping[str, Pair]) -> Ev
         _health(job, loop, "teacher", candidate, asked),
         _health(job, loop, "student", candidate, gate),
         samples=sorted(samples, key=lambda row: row["parent_says"] == row["new_says"]),
-        yardstick=f"{params.task.model_dump(exclude=_NO_EFFECT)} {derive(*fixed)}",
+        yardstick=yardstick(params.task, fixed),
         example={"prompt": fixed[0]},
         metrics={
             **_win_rates(job, loop, transcripts),

@@ -6,8 +6,8 @@ from pydantic import Field, model_validator
 
 from tandem.judging.settings import Panel
 from tandem.lm.endpoint import Endpoints
-from tandem.params import Count, CountOrZero, Imitation, Params, Positive, Section, Weight
-from tandem.recipes.params import Feedback, HeldOut, OnPairs, TextModel
+from tandem.params import Count, CountOrZero, Imitation, Positive, Section, Weight
+from tandem.recipes.params import OnPairs, TextModel, TextParams
 
 BUILT_IN, JUDGES, AUTO = "restaurants", "judges", "auto"
 
@@ -83,30 +83,19 @@ class Training(OnPairs):
     method: Literal["dpo", "kto"]
 
 
-class TrainStudent(Training):
-    datasets: list[Literal["single", "loop"]]
-
-
-class ReviewParams(Params):
+class ReviewParams(TextParams):
     task: Task
     teacher: Teacher
     student: Model
     rollouts: Rollouts
-    feedback: Feedback
     preferences: Preferences
     train_teacher: Training
-    train_student: TrainStudent
-    evaluate: HeldOut
-
-    def model(self, role: str) -> Model:
-        return self.teacher if role == "teacher" else self.student
+    train_student: Training
 
     def model_names(self) -> dict[str, str]:
-        """Every model in use, by its key."""
         judges = self.task.panel.models if self.task.rewarded_by == JUDGES else []
         return {
-            "teacher.model": self.teacher.model,
-            "student.model": self.student.model,
+            **super().model_names(),
             **{f"teacher.others.{i}": name for i, name in enumerate(self.teacher.others)},
             **{f"task.panel.models.{i}": name for i, name in enumerate(judges)},
         }

@@ -60,7 +60,6 @@ train_teacher:
 
 train_student:
   method: dpo
-  datasets: [single, loop]  # for first drafts, and for revisions
   epochs: 1
   batch_prompts: 4
   learning_rate: 0.001

@@ -1,15 +1,14 @@
 """A pair at work: as a text to read, and as a function."""
 
-import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
-from tandem.errors import BadInput
 from tandem.recipes.interface import Episode, Job, Pair, Row, Turn
 from tandem.recipes.review.loop import Loop, Transcript
 from tandem.recipes.review.params import ReviewParams
 from tandem.recipes.review.prompts import to_review, to_revise
 from tandem.recipes.review.task import Prompts
+from tandem.recipes.texts import page, prompt_of
 from tandem.seeds import derive
 
 SHOWN = 4
@@ -27,9 +26,7 @@ def predictor(job: Job[ReviewParams], pair: Pair) -> Callable[[Row], Row]:
     loop = Loop(job)
 
     def predict(row: Row) -> Row:
-        if not isinstance(prompt := row.get("prompt"), str) or not prompt.strip():
-            raise BadInput('A row needs a prompt with some text, as in {"prompt": "..."}.')
-        (transcript,) = loop.run(pair, [prompt], scored=True)
+        (transcript,) = loop.run(pair, [prompt_of(row)], scored=True)
         loop.writers.forget()
         return {
             "answer": transcript.answer,
@@ -47,9 +44,7 @@ def _page(transcript: Transcript, scale: int) -> str:
         lines.append((f"Draft {i + 1}", draft.text))
         lines += [("  Score", f"{x:.1f} of {scale}") for x in transcript.scores[i : i + 1] if x]
         lines += [("  Review", text) for each in transcript.critiques[i : i + 1] for text in each]
-    return "\n".join(
-        f"{name:<10}{textwrap.indent(text, ' ' * 10).lstrip()}" for name, text in lines
-    )
+    return page(lines)
 
 
 def _episode(transcript: Transcript) -> Episode:

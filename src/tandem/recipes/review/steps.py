@@ -6,9 +6,8 @@ from tandem.datasets.preferences import distinct
 from tandem.datasets.records import Preference, read_records, write_records
 from tandem.datasets.splits import split_of
 from tandem.learning.statistics import known_mean
-from tandem.lm.adapter import write_start
 from tandem.recipes.interface import Job, Pair, Report
-from tandem.recipes.review import selection, warm_start
+from tandem.recipes.review import selection
 from tandem.recipes.review.branching import branch
 from tandem.recipes.review.evaluation import evaluate
 from tandem.recipes.review.loop import Loop
@@ -18,6 +17,7 @@ from tandem.recipes.review.rewards import rewards
 from tandem.recipes.review.showing import play, predictor
 from tandem.recipes.review.task import Prompts, read_mixed
 from tandem.recipes.review.tryout import try_out
+from tandem.recipes.review.warm_start import ADAPTERS
 from tandem.recipes.rewards import Answer
 from tandem.recipes.training import train_on_pairs
 
@@ -36,6 +36,7 @@ __all__ = [
 
 DRAFTS = "drafts.parquet"
 SAMPLES = 8  # of each dataset
+write_untrained = ADAPTERS.write_untrained
 
 
 def rollouts(job: Job[ReviewParams], out: Path) -> Report:
@@ -127,17 +128,11 @@ def preferences(job: Job[ReviewParams], feedback: Path, out: Pair) -> Report:
 def train_teacher(job: Job[ReviewParams], data: Path, out: Path) -> Report:
     pairs = read_records(data / "critiques.parquet", Preference)
     method = job.params.train_teacher.method
-    return train_on_pairs(job, "teacher", warm_start.adapter, pairs, out, method)
+    return train_on_pairs(job, "teacher", ADAPTERS, pairs, out, method)
 
 
 def train_student(job: Job[ReviewParams], data: Path, out: Path) -> Report:
     settings = job.params.train_student
-    files = [data / f"{name}.parquet" for name in sorted(set(settings.datasets))]
+    files = (data / "loop.parquet", data / "single.parquet")
     pairs = [pair for file in files for pair in read_records(file, Preference)]
-    return train_on_pairs(job, "student", warm_start.adapter, pairs, out, settings.method)
-
-
-def write_untrained(job: Job[ReviewParams], role: str, out: Path) -> None:
-    if (model := job.params.model(role)).trains:
-        start = warm_start.adapter(job, role, None)
-        write_start(model.model, start, model.lora_rank, job.seed("adapter"), out)
+    return train_on_pairs(job, "student", ADAPTERS, pairs, out, settings.method)

@@ -20,12 +20,10 @@ _PAIRINGS = 4
 
 def try_out(job: Job[ReviewParams]) -> Tryout:
     params, source, out = job.params, Prompts(job.params.task), Tryout()
-    none = params.task.warm_start.model_copy(update={"steps": 0})
-    cold = params.model_copy(update={"task": params.task.model_copy(update={"warm_start": none})})
-    loop, prompts = Loop(replace(job, params=cold)), source.draw("training", PROMPTS, 0)
+    loop = Loop(replace(job, params=params.without_warm_start()))
+    prompts = source.draw("training", PROMPTS, 0)
     if params.task.prompts != BUILT_IN:
-        sizes = {split: len(source.draw(split, len(source.rows), 0)) for split in SPLITS}
-        out.found["Data"] = f"{', '.join(f'{n:,} {x}' for x, n in sizes.items())} prompts."
+        out.note_sizes({split: len(source.draw(split, len(source.rows), 0)) for split in SPLITS})
     out.gate_cases = len(source.draw("gate", params.evaluate.gate_prompts, 0))
 
     for role in ("student", "teacher"):

@@ -10,6 +10,7 @@ from tandem.lm.scoring import Question
 from tandem.lm.warm_start import cached, teach
 from tandem.lm.writers import Writers
 from tandem.progress import say
+from tandem.recipes.adapters import Adapters
 from tandem.recipes.interface import Job
 from tandem.recipes.review import prompts, restaurants
 from tandem.recipes.review.params import BUILT_IN, ReviewParams
@@ -18,12 +19,7 @@ from tandem.recipes.review.task import Prompts, read_examples
 from tandem.seeds import derive
 
 
-def adapter(job: Job[ReviewParams], role: str, folder: Path | None) -> Path | None:
-    """The adapter that a model's folder stands for, or None for the bare model."""
-    if not job.params.model(role).trains:
-        return None
-    if folder and (folder / "adapter_config.json").exists():
-        return folder
+def _warm(job: Job[ReviewParams], role: str) -> Path | None:
     if job.params.task.examples is None:
         return None
     start = _start(job) / role
@@ -94,3 +90,6 @@ def _train(params: ReviewParams, role: str, questions: list[Question], out: Path
     say(f"    Warm start of the {role}: {len(fitting):,} of {len(questions):,} examples fit")
     if fitting:
         teach(lm, fitting, settings, model.lora_rank, seed, out)
+
+
+ADAPTERS = Adapters(_warm)

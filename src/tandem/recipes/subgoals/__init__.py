@@ -39,7 +39,7 @@ RECIPE = Recipe(
         "evaluate.episodes": 64,
         "evaluate.gate_episodes": 64,
     },
-    structural=("teacher.model", "student.hidden", "student.memory", "train_teacher.lora_rank"),
+    structural=("teacher.model", "student.hidden", "student.memory", "teacher.lora_rank"),
     alone={"teacher.kind": "none", "teacher.realtime_feedback": False},
     arms=arms,
     counted=("env_steps",),

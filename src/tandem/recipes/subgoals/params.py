@@ -33,6 +33,7 @@ class Task(Section):
 class Teacher(Section):
     kind: Literal["model", "table", "random", "none"]
     model: str
+    lora_rank: Count
     temperature: Positive
     rename: bool
     realtime_feedback: bool
@@ -60,7 +61,7 @@ class Feedback(Section):
 
 class Preferences(Section):
     min_tries: int = Field(ge=2)
-    min_gap: Weight
+    min_errors: Weight
     prompts_per_situation: Count
     endorse_share: Share
     endorse_by: Literal["teacher", "random"]
@@ -73,7 +74,6 @@ class TrainTeacher(Section):
     beta: Positive
     choice_weight: Weight
     likelihood_weight: Weight
-    lora_rank: Count
 
 
 class TrainStudent(Section):

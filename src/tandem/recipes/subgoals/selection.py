@@ -37,7 +37,7 @@ def make_pairs(
         for row in rows:
             gap = best.advantage - row.advantage
             error = float(np.subtract(best.resampled, row.resampled).std(ddof=1))
-            if gap <= max(settings.min_gap * error, 1e-6):
+            if gap <= max(settings.min_errors * error, 1e-6):
                 continue
             for prompt in examples[situation][: settings.prompts_per_situation]:
                 chosen, rejected = (

@@ -164,9 +164,9 @@ def train_teacher(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
     from tandem.lm.tuner import Tuner
 
     lm = load(job.params.teacher.model, parent := job.parent.teacher)
-    rate, seed = settings.learning_rate, job.seed("adapter")
-    with Tuner(lm, settings.lora_rank, rate, parent, seed, job.params.processes) as tuner:
-        options = settings.model_dump(exclude={"lora_rank", "learning_rate"})
+    rank, rate, seed = job.params.teacher.lora_rank, settings.learning_rate, job.seed("adapter")
+    with Tuner(lm, rank, rate, parent, seed, job.params.processes) as tuner:
+        options = settings.model_dump(exclude={"learning_rate"})
         curve = train_dpo(tuner, pairs, seed=job.seed(), **options)
     tuner.save(out)
     return Report({"steps": len(curve), "clipped_prompts": len(lm.clipped)}, curve)
@@ -217,7 +217,7 @@ def write_untrained(job: Job[SubgoalsParams], role: str, out: Path) -> None:
     elif job.params.teacher.kind == "model":
         from tandem.lm.adapter import write_start
 
-        rank = job.params.train_teacher.lora_rank
+        rank = job.params.teacher.lora_rank
         write_start(job.params.teacher.model, None, rank, job.seed("adapter"), out)
 
 

@@ -184,7 +184,7 @@ def _try_teacher(
         f"{len(options)} options."
     )
     batch = [Question(*question) for question in questions[:2]]
-    learn = learning_pace(params.teacher.model, MAX_TOKENS, params.train_teacher.lora_rank, batch)
+    learn = learning_pace(params.teacher.model, MAX_TOKENS, params.teacher.lora_rank, batch)
 
     # Only a new prompt costs time, and each stage knows the answers of those before it.
     renamed = words if params.teacher.rename else ()
