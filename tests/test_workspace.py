@@ -137,6 +137,20 @@ def test_the_users_code_reruns_the_stages(workspace):
     assert stages_run(command("dvc", "repro", cwd=workspace.root)) == set(STAGES[:-1])
 
 
+def test_stages_share_imports_until_the_threads_change_and_end_as_scripts_do(workspace, tmp_path):
+    with (workspace.root / "stages/fingerprint.py").open("a") as script:
+        script.write(
+            f"import atexit, os\nlog = open({str(tmp_path / 'seen')!r}, 'a')\n"
+            "atexit.register(log.write, f'{os.getppid()}:{os.environ[\"OMP_NUM_THREADS\"]} ')\n"
+        )
+    with closing(DvcProcess()) as process:
+        for threads in (1, 1, 2):
+            edit_params(workspace.root, {"threads": threads})
+            Draft(workspace, process).start()
+    first, second, third = (seen.split(":") for seen in (tmp_path / "seen").read_text().split())
+    assert first == second and (first[1], third[1]) == ("1", "2") and third[0] != first[0]
+
+
 def test_a_change_that_the_parent_cannot_survive_is_refused(workspace):
     edit_params(workspace.root, {"student.size": 2})
     with pytest.raises(BadInput, match="Set it back, or start a new workspace"):

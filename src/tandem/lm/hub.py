@@ -64,6 +64,13 @@ def is_cached(name: str) -> bool:
     )
 
 
+def files_of(name: str) -> Path | None:
+    """The folder on this machine that holds the model, if one does."""
+    if folder_of(name) or not is_cached(name):
+        return folder_of(name)
+    return _config_file(name, "model").parent
+
+
 def model_identity(name: str) -> list[tuple[str, int, int]]:
     """Something that changes when the model's files do: the hub's commit, or sizes and times."""
     folder = _config_file(name, "model").parent

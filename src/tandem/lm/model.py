@@ -15,7 +15,7 @@ from tandem import machine
 from tandem.cluster import once
 from tandem.errors import BadInput
 from tandem.lm import frozen, large
-from tandem.lm.hub import MAX_TOKENS, folder_of, is_cached, split_name
+from tandem.lm.hub import MAX_TOKENS, files_of, split_name
 
 BATCH_TOKENS = 1024  # in one pass over whole texts
 _SLOT = "<<tandem-prompt>>"
@@ -174,12 +174,11 @@ def if_filled(adapter: Path | None) -> Path | None:
 def load_parts(name: str, classifier: bool = False) -> tuple[Any, Any]:
     """The network and its tokenizer."""
     transformers.logging.set_verbosity_error()
-    local = is_cached(name)
-    if local:
+    (named, revision), folder, device = split_name(name), files_of(name), machine.device()
+    if folder:  # given a name, transformers asks the hub for an adapter, even when told not to
         transformers.logging.disable_progress_bar()
-    named, revision = split_name(name)
-    model, device = str(folder_of(name) or named), machine.device()
-    where: dict[str, Any] = {"revision": revision or "main", "local_files_only": local}
+    model = str(folder or named)
+    where: dict[str, Any] = {} if folder else {"revision": revision or "main"}
     config = AutoConfig.from_pretrained(model, **where)
     # The weights come last: once they are on disk, the whole model counts as downloaded.
     tokenizer = AutoTokenizer.from_pretrained(model, **where)

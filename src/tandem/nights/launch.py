@@ -31,6 +31,8 @@ def launch(workspace: Workspace, rounds: int | None, hours: float | None) -> int
     env = server.settings(workspace.root) | {OWNER: f"process {os.getpid()} (tandem run)"}
     if url := os.environ.get(server.API_URL) or server.running_server(workspace.root):
         env[server.API_URL] = url
+    else:  # only its UI has a use for the built-in blocks, which take seconds to register
+        env["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
     parameters = {"directory": str(workspace.root), "rounds": rounds, "hours": hours}
     command = [sys.executable, "-P", "-m", __name__, json.dumps(parameters)]
     with tethered(command, env, GRACE_SECONDS) as flow:

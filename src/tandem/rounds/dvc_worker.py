@@ -5,6 +5,7 @@ its exit status and DVC's complaints. The worker's own arguments name modules th
 for all stages. Each stage still gets a process of its own: a fork of one that has only imported.
 """
 
+import atexit
 import gc
 import importlib
 import io
@@ -13,6 +14,8 @@ import os
 import re
 import runpy
 import sys
+import threading
+import traceback
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
@@ -65,8 +68,28 @@ def _fork_stages(modules: list[str], orders: TextIO, statuses: TextIO) -> None:
         os.environ.update(env)
         sys.argv = [script]
         sys.path.insert(0, str(Path(script).parent.resolve()))
-        runpy.run_path(str(Path(script).resolve()), run_name="__main__")
-        return
+        os._exit(_run_script(Path(script).resolve()))
+
+
+def _run_script(script: Path) -> int:
+    """It ends as Python would, but frees no module: with torch's, that takes half a second."""
+    status = 0
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as end:
+        status = end.code if isinstance(end.code, int) else int(end.code is not None)
+        if isinstance(end.code, str):
+            print(end.code, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+        status = 1
+    left_open = [x for x in gc.get_objects() if type(x) in (io.TextIOWrapper, io.BufferedWriter)]
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for file in (*left_open, sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            file.flush()
+    return status
 
 
 def _divert_stages(orders: TextIO, statuses: TextIO) -> None:
