@@ -61,6 +61,7 @@ def races() -> dict[str, tuple[str, Mapping[str, Contestant]]]:
                 "Tandem": ppo.tandem,
                 "Stable-Baselines3 on Minigrid": ppo.sb3_on_minigrid,
                 "Stable-Baselines3 on envpool": ppo.sb3_on_envpool,
+                "Tandem with subgoals": partial(ppo.tandem, subgoals=True),
             },
         ),
         "scoring": (

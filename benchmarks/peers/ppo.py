@@ -1,7 +1,8 @@
 """The default student's PPO on the default level, against Stable-Baselines3.
 
-Both get the same inputs, two shared layers, environments, horizon, minibatch and epochs. Tandem
-also keeps track of subgoals, which are drawn at random so that no language model is timed.
+Both get the same inputs, two shared layers, environments, horizon, minibatch and epochs, and learn
+from the task's reward alone. With subgoals, which are drawn at random so that no language model is
+timed, Tandem also sets and checks those.
 """
 
 from typing import Any
@@ -10,16 +11,17 @@ from peers.defaults import NOWHERE, default_job
 from peers.race import Done, Work
 
 STEPS = 16_384
-JOB = default_job({"teacher.kind": "random", "train_student.steps": STEPS})
+JOB = default_job({"train_student.steps": STEPS})
 LEVEL = f"BabyAI-{JOB.params.task.level}-v0"
 
 
-def tandem() -> Work:
+def tandem(subgoals: bool = False) -> Work:
     from tandem.learning.optimizer import resume_adam
     from tandem.recipes.subgoals.school import School
     from tandem.recipes.subgoals.training import train_ppo
 
-    settings, school = JOB.params.train_student, School(JOB)
+    kind = "random" if subgoals else "none"
+    settings, school = JOB.params.train_student, School(default_job({"teacher.kind": kind}))
     student = school.student(JOB.parent.student)
     optimizer = resume_adam(student, settings.learning_rate, NOWHERE)
     course = school.course(JOB.parent, 0, settings.envs)

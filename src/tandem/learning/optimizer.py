@@ -34,5 +34,5 @@ def descend(optimizer: torch.optim.Adam, loss: torch.Tensor, max_norm: float) ->
     """One step down the loss, with the gradient's norm clipped."""
     optimizer.zero_grad()
     loss.backward()
-    torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], max_norm)
+    torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], max_norm, foreach=True)
     optimizer.step()

@@ -36,7 +36,8 @@ def merge(network: Any, adapter: Path) -> None:
         up, down = weights[key.replace(".lora_A.", ".lora_B.")], weights[key]
         layer = network.get_submodule(path)
         factors = (down.T, up.T) if isinstance(layer, Conv1D) else (up, down)
-        layer.weight.addmm_(*factors, alpha=config["lora_alpha"] / config["r"])
+        # Not in place: the weights are a mapped file, which would be copied page by page.
+        layer.weight.data = layer.weight.addmm(*factors, alpha=config["lora_alpha"] / config["r"])
 
 
 def prepack(network: Any) -> None:

@@ -67,6 +67,8 @@ class DvcProcess:
             # The stages call `python`, which must be this one even if it is not on the PATH.
             path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
             env = {"PATH": path, "SHELL": "/bin/sh", **self._env}
+            # With huge pages, loading a model faults far less often.
+            env["GLIBC_TUNABLES"] = os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
             start = tethered(command, env, stdin=PIPE, stdout=PIPE, bufsize=0)
             self._worker = self._tether.enter_context(start)
         return self._worker

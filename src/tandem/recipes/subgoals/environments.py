@@ -9,6 +9,7 @@ import math
 import os
 import weakref
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
@@ -178,8 +179,8 @@ def _make_pool(name: str, seeds: Sequence[int], render: bool) -> Any:
 def _rows(batch: Any) -> list[Any]:
     if not isinstance(batch, dict):
         return list(batch)
-    columns = map(_rows, batch.values())
-    return [dict(zip(batch, row, strict=True)) for row in zip(*columns, strict=True)]
+    rows = zip(*map(_rows, batch.values()), strict=True)
+    return list(map(dict, map(zip, repeat(tuple(batch)), rows)))
 
 
 def _close(envs: list[Any]) -> None:

@@ -87,7 +87,8 @@ class Lesson:
         """`instead` are actions to take in the place of the student's own."""
         ids, inputs, draws = self.active, self._inputs, self._draw()
         fresh = torch.from_numpy(self.world.fresh[ids])
-        policy, values, self._memory[ids] = self._student(inputs)
+        policy, values, memory = self._student(inputs)
+        self._memory[ids] = memory.numpy()
         actions = (
             self._student.actions.sample(policy, draws[ids, 2:]) if instead is None else instead
         )
@@ -118,10 +119,10 @@ class Lesson:
         if self._repeat and ended.any():
             self.world.reset(ids[ended])
             self._episodes[ids[ended]] += self.world.size
-        self.active, self._inputs = ids[going], next_inputs[torch.from_numpy(going)]
+        self.active, self._inputs = ids[going], torch.from_numpy(next_inputs.numpy()[going])
         if (asking := over[going]).any():
             self._instruct(self.active[asking], draws)
-            self._inputs[torch.from_numpy(asking)] = self._observe(self.active[asking])
+            self._inputs.numpy()[asking] = self._observe(self.active[asking]).numpy()
 
         outcome = map(torch.from_numpy, (result.reward, met, terminated, over & ~terminated))
         return Step._make((inputs, fresh, policy, actions, values, *outcome, next_inputs))

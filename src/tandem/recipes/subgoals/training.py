@@ -94,8 +94,9 @@ def minibatches(
     """
     steps, envs = fresh.shape
     if not student.units:
+        flat = inputs.flatten(0, 1)
         for rows in torch.randperm(steps * envs, generator=generator).split(size):
-            yield rows, student(inputs.flatten(0, 1)[rows])
+            yield rows, student(flat.index_select(0, rows))  # far quicker than flat[rows]
         return
     for some in torch.randperm(envs, generator=generator).split(max(1, size // steps)):
         thought = student.unroll(inputs[:, some], fresh[:, some])
