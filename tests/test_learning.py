@@ -1,5 +1,6 @@
 """Losses and estimators against calculations on paper."""
 
+import copy
 import math
 
 import pytest
@@ -83,6 +84,23 @@ def test_adam_resumes_as_if_it_had_never_stopped(tmp_path):
 
     assert torch.equal(train(3, tmp_path), train(None, tmp_path))
     assert not torch.equal(train(3, tmp_path / "nothing"), train(None, tmp_path))
+
+
+def test_a_step_is_that_of_torchs_clipping_and_plain_adam(tmp_path):
+    torch.manual_seed(0)
+    ours = torch.nn.Linear(3, 2)
+    theirs = copy.deepcopy(ours)
+    fused = resume_adam(ours, 0.1, tmp_path)
+    plain, norms = torch.optim.Adam(theirs.parameters(), lr=0.1, eps=1e-6), []
+    for scale in (100, 0.01, 5, 0.1):
+        inputs = torch.randn(4, 3)
+        descend(fused, scale * ours(inputs).square().mean(), max_norm=0.5)
+        plain.zero_grad()
+        (scale * theirs(inputs).square().mean()).backward()
+        norms.append(torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5))
+        plain.step()
+    assert [norm > 0.5 for norm in norms] == [True, False, True, False]
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_kto_loss_matches_a_calculation_on_paper():

@@ -7,11 +7,13 @@ from helpers import hashes, make_job, run_stages, tiny_params
 
 from tandem import STAGES
 from tandem.datasets.records import Preference, read_json, read_records
+from tandem.learning.gae import gae
 from tandem.learning.optimizer import resume_adam
 from tandem.recipes.subgoals import RECIPE
+from tandem.recipes.subgoals.lesson import Step
 from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.school import School
-from tandem.recipes.subgoals.training import train_ppo
+from tandem.recipes.subgoals.training import _advantages, train_ppo
 from tandem.recipes.subgoals.world import World
 from tandem.rounds.stages import Round
 from tandem.rounds.state import State, origin
@@ -105,6 +107,33 @@ def test_the_student_imitates_the_endorsed_stretches(tmp_path, weight, imitates)
     train_ppo(student, optimizer, course, shown, job.params.train_student, seed=0)
     with torch.no_grad():
         assert (student(inputs).policy[:, useless].exp().mean().item() > 0.5) == imitates
+
+
+@pytest.mark.parametrize("memory", [0, 8])
+def test_advantages_are_those_from_valuing_what_every_step_led_to(tmp_path, memory):
+    job = make_job(tmp_path, {"teacher.kind": "random", "student.memory": memory})
+    school, settings = School(job), job.params.train_student
+    course, student = school.course(job.parent, 0, 16), school.student(job.parent.student)
+    batch = Step._make(map(torch.stack, zip(*(course.step() for _ in range(90)), strict=True)))
+    assert batch.terminated[:-1].any() and batch.truncated[:-1].any()
+    with torch.no_grad():
+        after = student(batch.next_inputs).value
+    rewards = settings.reward_weight * batch.reward + settings.subgoal_bonus * batch.met
+    ends, rates = (batch.terminated, batch.truncated), (settings.gamma, settings.gae_lambda)
+    expected = gae(rewards, batch.values, after, *ends, *rates)
+    torch.testing.assert_close(_advantages(student, batch, settings), expected)
+
+
+def test_skipping_the_unset_flags_changes_no_output_and_no_gradient(tmp_path):
+    job = make_job(tmp_path, {"teacher.kind": "random"})
+    school = School(job)
+    student = school.student(job.parent.student)
+    inputs = school.course(job.parent, 0, 16).step().inputs
+    assert not inputs.any(0).all()
+    values = student(inputs).value, student.value(student.body(inputs.float()))[:, 0]
+    torch.testing.assert_close(*values)
+    weights = list(student.body.parameters())
+    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), weights) for x in values))
 
 
 def test_the_real_teacher_learns_from_the_student_and_endorses_what_was_done_well(tmp_path):

@@ -31,8 +31,13 @@ def save_adam(optimizer: torch.optim.Adam, folder: Path) -> None:
 
 
 def descend(optimizer: torch.optim.Adam, loss: torch.Tensor, max_norm: float) -> None:
-    """One step down the loss, with the gradient's norm clipped."""
-    optimizer.zero_grad()
-    loss.backward()
-    torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], max_norm, foreach=True)
+    """One step of `resume_adam`'s optimizer down the loss, with the gradient's norm clipped."""
+    weights = optimizer.param_groups[0]["params"]
+    gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.grad = gradient.contiguous()
+    every = torch.cat([gradient.flatten() for gradient in gradients])
+    excess = (every.dot(every).sqrt() / max_norm).clamp(min=1)
+    # The fused step divides by this as it goes, which is how GradScaler works too.
+    optimizer.grad_scale = excess  # type: ignore[attr-defined]
     optimizer.step()

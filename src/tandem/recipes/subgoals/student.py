@@ -2,8 +2,9 @@
 
 from math import prod
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -69,6 +70,9 @@ class Student(nn.Module):
         layout = self._layout
         sizes = [layout.flags, 4 * layout.numbers, *map(prod, layout.pictures), 4 * self.units]
         flags, numbers, *pictures, memory = inputs.split(sizes, -1)
+        if torch.is_grad_enabled() and not layout.numbers and not pictures:
+            first, _, second, _ = self.body
+            return second(_on_flags(first, flags).relu()).relu(), _floats(memory)
         parts = [flags.float(), *([_floats(numbers)] if layout.numbers else [])]
         for eye, shape, picture in zip(self.eyes, layout.pictures, pictures, strict=True):
             parts.append(eye(picture.reshape(-1, *shape) / 255).view(*inputs.shape[:-1], -1))
@@ -109,6 +113,14 @@ def _eye(shape: tuple[int, ...]) -> nn.Module:
         layers.extend([convolution, nn.ReLU()])
         channels, sides = more, [(side + 1) // 2 for side in sides]
     return layers.append(nn.Flatten())
+
+
+def _on_flags(layer: Any, flags: Tensor) -> Tensor:
+    """As `layer(flags)`, without the flags that no row has set. Most are never set on one level."""
+    rows = flags.numpy()
+    used = np.flatnonzero(rows.reshape(-1, rows.shape[-1]).max(0))
+    weight = layer.weight.index_select(1, torch.from_numpy(used))
+    return nn.functional.linear(torch.from_numpy(rows[..., used]).float(), weight, layer.bias)
 
 
 def _floats(raw: Tensor) -> Tensor:

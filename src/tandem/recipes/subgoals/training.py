@@ -107,10 +107,14 @@ def minibatches(
 @torch.no_grad()
 def _advantages(student: Student, batch: Step, settings: TrainStudent) -> Tensor:
     rewards = settings.reward_weight * batch.reward + settings.subgoal_bonus * batch.met
+    # Where a stretch goes on, the next step has valued what this one led to.
+    next_values, unseen = batch.values.roll(-1, 0), batch.truncated.clone()
+    unseen[-1] = True
+    next_values[unseen] = student(batch.next_inputs[unseen]).value
     return gae(
         rewards,
         batch.values,
-        next_values=student(batch.next_inputs).value,
+        next_values,
         terminated=batch.terminated,
         truncated=batch.truncated,
         gamma=settings.gamma,
