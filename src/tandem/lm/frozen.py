@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from tandem.errors import BadInput
 from tandem.lm.large import LARGE
 
 # These are known to call their linear layers, and never to read those layers' weights.
@@ -17,6 +18,12 @@ _ARCHITECTURES = ("t5", "gpt2", "llama")
 
 
 class _Prepacked(nn.Module):
+    """A matrix laid out once, in the order in which the CPU multiplies it.
+
+    Otherwise each product does that anew, which for a short text is most of its time. It takes
+    the operators of torch's compiler, and the mapped file of the weights stays in memory too.
+    """
+
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous())
@@ -27,33 +34,44 @@ class _Prepacked(nn.Module):
 
 
 @torch.no_grad()
-def merge(network: Any, adapter: Path) -> None:
-    """Add one of our LoRA adapters to the weights. PEFT takes a second to wrap and unwrap them."""
+def freeze(network: Any, adapter: Path | None) -> None:
+    """Add one of our LoRA adapters to the weights, and prepack them where that is possible.
+
+    PEFT takes a second to wrap and unwrap a model. Going layer by layer, each sum reuses the
+    memory of the last.
+    """
+    factors, scale = _read(adapter, network.device) if adapter else ({}, 0)
+    prepacks = _can_prepack(network)
+    for path in [path for path, _ in network.named_modules()]:
+        if isinstance(layer := network.get_submodule(path), nn.Linear | Conv1D):
+            is_turned = isinstance(layer, Conv1D)
+            if path in factors:
+                up, down = factors.pop(path)
+                product = (down.T, up.T) if is_turned else (up, down)
+                # Not in place: the weights are a mapped file, which would be copied page by page.
+                layer.weight.data = layer.weight.addmm(*product, alpha=scale)
+            if prepacks:
+                weight = layer.weight.T if is_turned else layer.weight
+                network.set_submodule(path, _Prepacked(weight, layer.bias))
+    if factors:
+        raise BadInput(f"The adapter in {adapter} is another model's: it has {min(factors)}.")
+
+
+def _read(adapter: Path, device: torch.device) -> tuple[dict[str, tuple[Tensor, Tensor]], float]:
+    """Each layer's two factors, and the scale of their product."""
     config = json.loads((adapter / "adapter_config.json").read_text(encoding="utf-8"))
-    weights = load_file(adapter / "adapter_model.safetensors", str(network.device))
+    weights, factors = load_file(adapter / "adapter_model.safetensors", str(device)), {}
     for key in filter(lambda key: key.endswith(".lora_A.weight"), weights):
         path = key.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
-        up, down = weights[key.replace(".lora_A.", ".lora_B.")], weights[key]
-        layer = network.get_submodule(path)
-        factors = (down.T, up.T) if isinstance(layer, Conv1D) else (up, down)
-        # Not in place: the weights are a mapped file, which would be copied page by page.
-        layer.weight.data = layer.weight.addmm(*factors, alpha=config["lora_alpha"] / config["r"])
+        factors[path] = weights[key.replace(".lora_A.", ".lora_B.")], weights[key]
+    return factors, config["lora_alpha"] / config["r"]
 
 
-def prepack(network: Any) -> None:
-    """Lay the matrices out once, in the order in which the CPU multiplies them.
-
-    Otherwise each product does that anew, which for a short text is most of its time. It takes
-    the operators of torch's compiler, and may for a while hold the weights twice.
-    """
-    if (
+def _can_prepack(network: Any) -> bool:
+    return (
         network.config.model_type in _ARCHITECTURES
         and network.num_parameters() < LARGE
         and network.device.type == "cpu"
         and platform.machine() == "x86_64"
         and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-    ):
-        for path in [path for path, _ in network.named_modules()]:
-            if isinstance(layer := network.get_submodule(path), nn.Linear | Conv1D):
-                weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-                network.set_submodule(path, _Prepacked(weight, layer.bias))
+    )

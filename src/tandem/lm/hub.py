@@ -102,6 +102,12 @@ def architecture_modules(names: Iterable[str], root: Path) -> list[str]:
     return sorted(f"transformers.models.{kind}.modeling_{kind}" for kind in kinds)
 
 
+def snapshots(names: Iterable[str], root: Path) -> list[str]:
+    """The folders of those of these models that have been downloaded from the hub."""
+    with chdir(root):
+        return sorted({str(files) for x in names if not folder_of(x) and (files := files_of(x))})
+
+
 def is_classifier(name: str, key: str) -> bool:
     kinds = read_config(name, key).get("architectures") or []
     return any(kind.endswith("ForSequenceClassification") for kind in kinds)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from tandem.lm.model import LanguageModel
 
 _BATCH = 32
+_LOADED: "WeakValueDictionary[str, LanguageModel]" = WeakValueDictionary()  # equal models share
 
 
 class LocalModel:
@@ -84,9 +86,12 @@ class LocalModel:
         from tandem.lm.model import load, load_frozen
         from tandem.lm.precision import use_bfloat16
 
-        if not self._bfloat16:
-            return load_frozen(self._name, self._adapter, self._max_tokens)
-        use_bfloat16(lm := load(self._name, self._adapter, self._max_tokens))
+        if (lm := _LOADED.get(key := self._store.key("model"))) is None:
+            loader = load if self._bfloat16 else load_frozen
+            lm = loader(self._name, self._adapter, self._max_tokens)
+            if self._bfloat16:
+                use_bfloat16(lm)
+            _LOADED[key] = lm
         return lm
 
 

@@ -20,6 +20,7 @@ from tandem.lm.hub import MAX_TOKENS, files_of, split_name
 BATCH_TOKENS = 1024  # in one pass over whole texts
 _SLOT = "<<tandem-prompt>>"
 _AS_TEXT = {"add_special_tokens": False, "split_special_tokens": True}
+_TOKENIZERS: dict[str, Any] = {}  # by their folders
 
 
 @dataclass
@@ -142,9 +143,7 @@ def load_frozen(name: str, adapter: Path | None, max_tokens: int) -> LanguageMod
     lm = _load_base(name, max_tokens)
     lm.frozen, adapter = (name, adapter, max_tokens), if_filled(adapter)
     if lm.dtype == torch.float32:
-        if adapter:
-            frozen.merge(lm.network, adapter)
-        frozen.prepack(lm.network)
+        frozen.freeze(lm.network, adapter)
     elif adapter:  # in bfloat16 a merge would round most of it away
         _attach(lm, adapter, trainable=False)
     return lm
@@ -171,6 +170,12 @@ def if_filled(adapter: Path | None) -> Path | None:
     return adapter if adapter and (adapter / "adapter_config.json").exists() else None
 
 
+def keep_tokenizer(folder: str) -> None:
+    """For this process and its forks. The folder's files must never change."""
+    transformers.logging.set_verbosity_error()
+    _TOKENIZERS[folder] = AutoTokenizer.from_pretrained(folder)
+
+
 def load_parts(name: str, classifier: bool = False) -> tuple[Any, Any]:
     """The network and its tokenizer."""
     transformers.logging.set_verbosity_error()
@@ -181,7 +186,7 @@ def load_parts(name: str, classifier: bool = False) -> tuple[Any, Any]:
     where: dict[str, Any] = {} if folder else {"revision": revision or "main"}
     config = AutoConfig.from_pretrained(model, **where)
     # The weights come last: once they are on disk, the whole model counts as downloaded.
-    tokenizer = AutoTokenizer.from_pretrained(model, **where)
+    tokenizer = _TOKENIZERS.get(model) or AutoTokenizer.from_pretrained(model, **where)
     auto: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
     if classifier:
         auto = transformers.AutoModelForSequenceClassification

@@ -11,7 +11,7 @@ from subprocess import PIPE
 from typing import Any
 
 from tandem.fingerprint import fingerprint
-from tandem.lm.hub import architecture_modules
+from tandem.lm.hub import architecture_modules, snapshots
 from tandem.machine import thread_settings
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
@@ -30,7 +30,8 @@ class DvcProcess:
         """Begin to import what these parameters' stages need, unless that has been done."""
         recipe, params = resolve(file, root)
         imports = ["tandem.rounds.entry", "tandem.rounds.stages", *recipe.imports(params)]
-        imports += architecture_modules(map(file.get, recipe.models(params)), root)
+        models = list(map(file.get, recipe.models(params)))
+        imports += architecture_modules(models, root) + snapshots(models, root)
         # Libraries settle their threads on import, and an upgrade may come between two rounds.
         wanted = (imports, thread_settings(params.threads), fingerprint.__wrapped__())
         if wanted != (self._imports, self._env, self._software):
@@ -67,8 +68,6 @@ class DvcProcess:
             # The stages call `python`, which must be this one even if it is not on the PATH.
             path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
             env = {"PATH": path, "SHELL": "/bin/sh", **self._env}
-            # With huge pages, loading a model faults far less often.
-            env["GLIBC_TUNABLES"] = os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
             start = tethered(command, env, stdin=PIPE, stdout=PIPE, bufsize=0)
             self._worker = self._tether.enter_context(start)
         return self._worker

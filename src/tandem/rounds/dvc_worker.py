@@ -1,8 +1,9 @@
 """Runs one DVC command after another, since imports take longer than most stages' own work.
 
 Each line of input is a command's folder, arguments and environment in JSON. Each line of output is
-its exit status and DVC's complaints. The worker's own arguments name modules that are imported once
-for all stages. Each stage still gets a process of its own: a fork of one that has only imported.
+its exit status and DVC's complaints. The worker's own arguments name modules, and folders of
+tokenizers, that are loaded once for all stages. Each stage still gets a process of its own: a fork
+of one that has computed nothing.
 """
 
 import atexit
@@ -16,9 +17,12 @@ import runpy
 import sys
 import threading
 import traceback
+import weakref
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, TextIO
+
+from tandem.fingerprint import fingerprint
 
 _SCRIPT = re.compile(r"python (stages/\w+\.py)")
 
@@ -53,12 +57,7 @@ def main(modules: list[str]) -> None:
 
 
 def _fork_stages(modules: list[str], orders: TextIO, statuses: TextIO) -> None:
-    gc.disable()
-    for module in modules:
-        with suppress(Exception):  # a stage that needs it will say what is wrong
-            importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
+    _load(modules)
     for order in orders:
         if child := os.fork():
             print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=statuses, flush=True)
@@ -69,6 +68,23 @@ def _fork_stages(modules: list[str], orders: TextIO, statuses: TextIO) -> None:
         sys.argv = [script]
         sys.path.insert(0, str(Path(script).parent.resolve()))
         os._exit(_run_script(Path(script).resolve()))
+
+
+def _load(names: list[str]) -> None:
+    gc.disable()
+    for name in names:
+        with suppress(Exception):  # a stage that needs it will say what is wrong
+            if os.path.isabs(name):
+                importlib.import_module("tandem.lm.model").keep_tokenizer(name)
+            else:
+                importlib.import_module(name)
+    # What torch would tidy up and print at each stage's end takes longer than a short stage.
+    for finalizer in list(getattr(weakref.finalize, "_registry", ())):
+        finalizer.atexit = False
+    atexit.unregister(getattr(sys.modules.get("torch._dynamo.utils"), "dump_compile_times", id))
+    fingerprint()
+    gc.freeze()
+    gc.enable()
 
 
 def _run_script(script: Path) -> int:
