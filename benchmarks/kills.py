@@ -27,6 +27,7 @@ from workspaces import TANDEM, add_remotes, toy_workspace
 
 from tandem import STAGES, Workspace, create_workspace
 from tandem.datasets.records import read_json, write_json
+from tandem.nights import launch
 from tandem.params import ParamsFile
 from tandem.rounds import layout
 from tandem.rounds.git import Git
@@ -95,7 +96,7 @@ class Run:
         if self.process.poll() is not None:
             return
         command = psutil.Process(self.process.pid)
-        flows = [child for child in command.children() if child.name() != "sh"]
+        flows = [child for child in command.children() if launch.__name__ in child.cmdline()]
         everything = [command, *command.children(recursive=True)]
         for process in {"command": [command], "flow": flows, "all": everything}[victim]:
             with suppress(psutil.NoSuchProcess):

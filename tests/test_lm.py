@@ -16,7 +16,7 @@ from tandem.lm.adapter import save_adapter
 from tandem.lm.finetune import train_dpo, train_kto
 from tandem.lm.hub import check_model
 from tandem.lm.local import LocalModel
-from tandem.lm.model import load
+from tandem.lm.model import load, load_frozen
 from tandem.lm.precision import suits_bfloat16
 from tandem.lm.sampling import Request, sample
 from tandem.lm.scoring import Question, log_probs, size
@@ -223,6 +223,17 @@ def test_the_store_never_answers_for_another_model(models, tmp_path):
 
     shutil.copytree(models["bart"], model, dirs_exist_ok=True)
     assert not np.allclose(LocalModel(str(model), None, cache).score(*SHORT[:2]), untrained)
+
+
+def test_equal_models_load_once_and_a_strangers_adapter_is_refused(models, tmp_path):
+    train(lm := load(models["t5"]), tmp_path)
+    (adapter := tmp_path / "adapter").mkdir()
+    save_adapter(lm, adapter)
+    folders = adapter, shutil.copytree(adapter, tmp_path / "copy"), None
+    trained, copy, untrained = (LocalModel(models["t5"], x, tmp_path / "cache") for x in folders)
+    assert trained._lm is copy._lm and trained._lm is not untrained._lm
+    with pytest.raises(BadInput, match="another model's"):
+        load_frozen(models["gpt2"], adapter, 64)
 
 
 def test_a_model_that_writes_no_text_is_refused(tmp_path):

@@ -105,6 +105,14 @@ def test_a_round_completes_while_the_servers_are_down(workspace, prefect, webhoo
     assert tracked(workspace)[1]["round-0003"].info.status == "FINISHED"
 
 
+def test_a_temporary_server_that_cannot_start_names_its_cure(workspace):
+    (home := workspace.root / ".tandem/prefect").mkdir(exist_ok=True)
+    (home / "ready").touch()
+    (home / "prefect.db").write_text("no database" * 100)
+    assert f"delete {home}" in command("tandem", "run", workspace.root, status=1).stderr
+    assert workspace.last_round() == 2
+
+
 def test_a_backlog_of_ticks_runs_one_night(workspace, prefect):
     args = ("schedule", workspace.root, "--cron", "0 2 29 2 *", "--timezone", "Europe/Oslo")
     own = {"deployments": {"name": {"any_": [workspace.slug]}}}

@@ -1,6 +1,6 @@
 """Runs a command so that neither it nor anything it starts outlives us, even if we are killed.
 
-A DVC stage survives a killed `dvc`, and Prefect's temporary server a killed client. So the command
+A DVC stage would survive a killed `dvc`, and a server whoever started it. So the command
 joins the process group of a small shell that holds a pipe from us. When the pipe closes, for
 whatever reason, the shell kills its group.
 """

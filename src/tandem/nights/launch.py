@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 from tandem.errors import BadInput, Failure, exit_on_error, explain, require_space
@@ -29,13 +29,13 @@ def launch(workspace: Workspace, rounds: int | None, hours: float | None) -> int
     """
     check_webhook()
     env = server.settings(workspace.root) | {OWNER: f"process {os.getpid()} (tandem run)"}
-    if url := os.environ.get(server.API_URL) or server.running_server(workspace.root):
-        env[server.API_URL] = url
-    else:  # only its UI has a use for the built-in blocks, which take seconds to register
-        env["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
+    url = os.environ.get(server.API_URL) or server.running_server(workspace.root)
     parameters = {"directory": str(workspace.root), "rounds": rounds, "hours": hours}
-    command = [sys.executable, "-P", "-m", __name__, json.dumps(parameters)]
-    with tethered(command, env, GRACE_SECONDS) as flow:
+    command = [sys.executable, "-P", "-m", __name__, json.dumps([parameters, not url])]
+    with (
+        nullcontext(url) if url else server.temporary_server(workspace.root) as address,
+        tethered(command, env | {server.API_URL: address}, GRACE_SECONDS) as flow,
+    ):
         if (status := flow.wait()) < 0:
             raise Failure("The flow was killed. The next 'tandem run' takes up its work.")
         return status
@@ -49,22 +49,21 @@ def load_flow(workspace: Workspace) -> Any:
     )
 
 
-def connect(workspace: Workspace) -> None:
-    """Reach Prefect's server, or start the temporary one."""
+def connect(workspace: Workspace, is_temporary: bool = False) -> None:
     import httpx
     from prefect import get_client
 
+    if is_temporary:
+        server.await_temporary(workspace.root)
     try:
-        with server.starting(workspace.root), get_client(sync_client=True) as client:
+        with get_client(sync_client=True) as client:
             client.hello()
     except (httpx.HTTPError, RuntimeError) as error:
         require_space(workspace.root)
-        if server.API_URL in os.environ:
-            raise Failure(f"{server.NO_ANSWER} {explain(error)}") from None
-        raise Failure(server.no_start(workspace.root)) from None
+        raise Failure(f"{server.NO_ANSWER} {explain(error)}") from None
 
 
-def _main(parameters: dict[str, Any]) -> None:
+def _main(parameters: dict[str, Any], is_temporary: bool) -> None:
     workspace = Workspace(parameters["directory"])
     with workspace.lock(), closing(NIGHTLY):
         try:  # refuse now what the flow would refuse once Prefect is up
@@ -72,7 +71,7 @@ def _main(parameters: dict[str, Any]) -> None:
             require_space(workspace.root)
             NIGHTLY.prepare(ParamsFile.read(workspace.root / PARAMS), workspace.root)
             say("Starting Prefect")
-            connect(workspace)
+            connect(workspace, is_temporary)
         except (BadInput, Failure, OSError) as error:
             alert(workspace, "failed", explain(error))
             raise
@@ -86,4 +85,4 @@ def _main(parameters: dict[str, Any]) -> None:
 if __name__ == "__main__":
     collect_garbage_rarely()
     with exit_on_error():
-        _main(json.loads(sys.argv[1]))
+        _main(*json.loads(sys.argv[1]))

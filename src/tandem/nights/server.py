@@ -1,6 +1,7 @@
 """Which Prefect server a workspace uses. Imports no Prefect, which reads its settings on import."""
 
 import os
+import socket
 import sys
 import time
 import urllib.request
@@ -26,8 +27,6 @@ def settings(root: Path) -> dict[str, str]:
     """The environment for Prefect. What the user has set stays."""
     defaults = {
         "PREFECT_HOME": str(root / _HOME),
-        "PREFECT_SERVER_ALLOW_EPHEMERAL_MODE": "true",
-        "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": str(_START_SECONDS),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         # By default any page in the user's browser may call the API, which can run code.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"http://{HOST}",
@@ -36,12 +35,6 @@ def settings(root: Path) -> dict[str, str]:
         "PREFECT_SERVER_LOGGING_LEVEL": "CRITICAL",
     }
     return {key: os.environ.get(key, value) for key, value in defaults.items()}
-
-
-def no_start(root: Path) -> str:
-    return (
-        f"Prefect's server did not start. If that lasts, delete {root / _HOME}: no round is in it."
-    )
 
 
 def running_server(root: Path) -> str | None:
@@ -70,6 +63,31 @@ def starting(root: Path) -> Iterator[None]:
 
 
 @contextmanager
+def temporary_server(root: Path) -> Iterator[str]:
+    """Its address, at once: a request waits in the socket until the server is up."""
+    # Only Prefect's UI has a use for the built-in blocks, which take seconds to register.
+    env = settings(root) | {"PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
+    with ExitStack() as stack:
+        with socket.create_server((HOST, 0)) as listening:
+            url, number = f"http://{HOST}:{listening.getsockname()[1]}/api", listening.fileno()
+            command = [
+                sys.executable,
+                "-P",
+                "-m",
+                "tandem.nights.temporary",
+                str(root),
+                str(number),
+            ]
+            stack.enter_context(tethered(command, env, grace=5, pass_fds=[number]))
+        yield url
+
+
+def await_temporary(root: Path) -> None:
+    if not _answers(os.environ[API_URL], _START_SECONDS):
+        raise _no_start(root)
+
+
+@contextmanager
 def local_server(root: Path, port: int) -> Iterator[tuple[str, "Popen[bytes]"]]:
     """A whole server, with the scheduler and the UI that the temporary one lacks."""
     url = f"http://{HOST}:{port}/api"
@@ -81,16 +99,22 @@ def local_server(root: Path, port: int) -> Iterator[tuple[str, "Popen[bytes]"]]:
             server, deadline = stack.enter_context(start), time.monotonic() + _START_SECONDS
             while not _answers(url):
                 if server.poll() is not None or time.monotonic() > deadline:
-                    require_space(root)
-                    raise Failure(no_start(root))
+                    raise _no_start(root)
                 time.sleep(0.2)
         (root / _HOME / "url").write_text(url)
         stack.enter_context(FileLock(root / _HOME / "server.lock"))
         yield url, server
 
 
-def _answers(url: str) -> bool:
+def _no_start(root: Path) -> Failure:
+    require_space(root)
+    return Failure(
+        f"Prefect's server did not start. If that lasts, delete {root / _HOME}: no round is in it."
+    )
+
+
+def _answers(url: str, seconds: float = 5) -> bool:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with suppress(OSError), direct.open(f"{url}/health", timeout=5):
+    with suppress(OSError), direct.open(f"{url}/health", timeout=seconds):
         return True
     return False

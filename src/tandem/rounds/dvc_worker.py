@@ -74,7 +74,7 @@ def _load(names: list[str]) -> None:
     gc.disable()
     for name in names:
         with suppress(Exception):  # a stage that needs it will say what is wrong
-            if os.path.isabs(name):
+            if Path(name).is_absolute():
                 importlib.import_module("tandem.lm.model").keep_tokenizer(name)
             else:
                 importlib.import_module(name)
