@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import guided
 import pytest
-from helpers import edit_params, hashes, run_round
+from helpers import edit_params, hashes, run_round, until
 from two_nodes import ADDRESS, two_nodes
 
 from tandem import BadInput, Failure, Workspace, cluster, create_workspace
@@ -116,6 +116,19 @@ def test_texts_and_verdicts_are_the_local_ones_and_a_model_loads_once(base, mode
         monkeypatch.setattr(pool, "TRIES", 2)
         with pytest.raises(Failure, match="2 workers died on one shard"):
             list(cluster.spread(os._exit, [1]))
+
+
+def test_workers_share_their_answers_while_the_ledger_lives(tmp_path):
+    import ray
+
+    def ask(answer):
+        code = f"__import__('tandem.lm.store').lm.store.share('why?', lambda: {answer!r})"
+        return next(cluster.spread(eval, [code]))
+
+    with cluster.using(workers := pool.Pool(Cluster(address=ADDRESS), 1, tmp_path, [])):
+        assert ask(b"first") == ask(b"second") == b"first"
+        ray.kill(workers._ledger)
+        until(lambda: ask(b"third") == b"third")
 
 
 def test_arms_on_one_worker_have_the_local_bytes(base):

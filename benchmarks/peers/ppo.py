@@ -10,8 +10,8 @@ from typing import Any
 from peers.defaults import NOWHERE, default_job
 from peers.race import Done, Work
 
-STEPS = 16_384
-JOB = default_job({"train_student.steps": STEPS})
+JOB = default_job()
+STEPS = JOB.params.train_student.steps
 LEVEL = f"BabyAI-{JOB.params.task.level}-v0"
 
 

@@ -22,7 +22,7 @@ from tandem.progress import say
 
 TRIES = 3  # for a shard, and for starting a worker
 PATIENCE_SECONDS = 600  # with no worker at all
-KNOWN_ANSWERS = 20_000  # from this machine's store, that each worker starts with
+KNOWN_ANSWERS = 20_000  # from this machine's store, that the workers start with
 _USERS = ("task", "data")
 
 
@@ -38,7 +38,6 @@ class Call:
 class _Worker:
     actor: Any
     call: Call | None = None  # None while it starts
-    told: int = 0  # how many of the pool's answers it has
 
 
 class Pool:
@@ -54,7 +53,6 @@ class Pool:
         self._idle: list[_Worker] = []
         self._busy: dict[Any, _Worker] = {}  # by Ray's reference to what it will return
         self._folders: dict[str, list[Any]] = {}
-        self._answers: list[tuple[str, bytes]] = []  # passed around, so few are worked out twice
         self._failed_starts, self._warned = 0, False
 
     def map(self, work: Callable[[Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
@@ -104,7 +102,7 @@ class Pool:
 
     def _join(self) -> None:
         self._ray = ray = connect(str(self._settings.address))
-        from tandem.cluster.worker import Worker
+        from tandem.cluster.worker import Ledger, Worker
 
         device = machine.device().type
         needs = {"CPU": self._threads} | ({"GPU": 1} if device == "cuda" else {})
@@ -119,8 +117,9 @@ class Pool:
             )
         self._kind = ray.remote(num_cpus=self._threads, num_gpus=needs.get("GPU", 0))(Worker)
         models = {name: self._send(Path(name)) for name in self._models}
-        self._start = (self._threads, device, self._send(Path(), _USERS), models)
-        self._answers = Store(self._cache / SCORES, None).latest(KNOWN_ANSWERS)
+        known = Store(self._cache / SCORES, None).latest(KNOWN_ANSWERS)
+        self._ledger = ray.remote(num_cpus=0)(Ledger).remote(known)
+        self._start = (self._threads, device, self._send(Path(), _USERS), models, self._ledger)
         say(f"    Ray: room for {self._size} workers at {self._settings.address}")
 
     def _hire(self) -> None:
@@ -143,9 +142,8 @@ class Pool:
         pickler = pickle.Pickler(out := io.BytesIO())
         pickler.dispatch_table = {**copyreg.dispatch_table, type(Path()): there}
         pickler.dump((call.work, call.shard))
-        news = self._answers[worker.told :]
-        worker.call, worker.told = call, len(self._answers)
-        self._busy[worker.actor.work.remote(out.getvalue(), needed, news)] = worker
+        worker.call = call
+        self._busy[worker.actor.work.remote(out.getvalue(), needed)] = worker
 
     def _collect(self, reference: Any, queue: deque[Call]) -> Iterator[tuple[Call, Any]]:
         worker, errors = self._busy.pop(reference), self._ray.exceptions
@@ -165,7 +163,6 @@ class Pool:
         elif isinstance(result, BadInput | Failure):
             raise result
         else:
-            self._answers += more
             Store(self._cache / SCORES, None).adopt(more)
             yield call, result
 

@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,16 +19,31 @@ from tandem.fingerprint import fingerprint
 from tandem.lm import hub, store
 
 CACHE, FOLDERS = Path(".tandem/cache"), Path(".tandem/folders")  # in its current folder
+LEDGER_SECONDS = 60
 Parcels = list[Any]  # Ray's references to them
 Answers = list[tuple[str, bytes]]
 
 
+class Ledger:
+    """The models' answers, for all workers, so that few are worked out twice."""
+
+    def __init__(self, answers: Answers) -> None:
+        self._answers = dict(answers)
+
+    def get(self, key: str) -> bytes | None:
+        return self._answers.get(key)
+
+    def put(self, key: str, answer: bytes) -> None:
+        self._answers[key] = answer
+
+
 class Worker:
     def prepare(
-        self, threads: int, device: str, workspace: Parcels, models: dict[str, Parcels]
+        self, threads: int, device: str, workspace: Parcels, models: dict[str, Parcels], ledger: Any
     ) -> tuple[dict[str, str], list[object]]:
         """Returns its software and its hardware."""
         machine.use(threads, device)
+        self._ledger, store.share = ledger, self._share
         home = Path(tempfile.gettempdir(), f"tandem-workers-{os.getuid()}")
         home.mkdir(0o700, exist_ok=True)
         with FileLock(home / ".lock"):
@@ -42,23 +58,32 @@ class Worker:
             _fetch(parcels, hub.COPIES[name])
         return fingerprint(), machine.identity()
 
-    def work(
-        self, call: bytes, folders: dict[str, Parcels], answers: Answers
-    ) -> tuple[Any, Answers]:
+    def work(self, call: bytes, folders: dict[str, Parcels]) -> tuple[Any, Answers]:
         """The result or an expected error, and the answers that its models have newly given."""
         for label, parcels in folders.items():
             if not (FOLDERS / label).exists():
                 _fetch(parcels, FOLDERS / label)
-        store.Store(CACHE / store.SCORES, None).adopt(answers)
-        store.journal = {}
+        self._new: Answers = []
         try:
             work, shard = pickle.loads(call)
-            return work(shard), list(store.journal.items())
+            return work(shard), self._new
         except (BadInput, Failure) as error:
             return error, []
 
     def leave(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _share(self, key: str, work_out: Callable[[], bytes]) -> bytes:
+        try:
+            known = self._ledger and ray.get(self._ledger.get.remote(key), timeout=LEDGER_SECONDS)
+        except ray.exceptions.RayError:  # it only saves time
+            known = self._ledger = None
+        if isinstance(known, bytes):
+            return known
+        self._new.append((key, answer := work_out()))
+        if self._ledger:
+            self._ledger.put.remote(key, answer)
+        return answer
 
 
 def _fetch(parcels: Parcels, top: Path) -> None:

@@ -10,8 +10,8 @@ from pathlib import Path
 from tandem.errors import Failure
 
 SCORES = "scores.sqlite"  # the local models' answers
-# On a cluster's worker: the answers that it has worked out and not yet passed on, by their keys.
-journal: dict[str, bytes] | None = None
+# On a cluster's worker: gives another worker's answer for a key, or else works it out.
+share: Callable[[str, Callable[[], bytes]], bytes] | None = None
 _INSERT = "INSERT OR IGNORE INTO answers VALUES (?, ?)"
 
 
@@ -30,9 +30,8 @@ class Store:
         key, select = self.key(question), "SELECT value FROM answers WHERE key = ?"
         with self._opened() as file:
             while not (found := file.execute(select, (key,)).fetchall()):
-                file.execute(_INSERT, (key, value := answer()))
-                if journal is not None and self._path.name == SCORES:
-                    journal[key] = value
+                value = share(key, answer) if share and self._path.name == SCORES else answer()
+                file.execute(_INSERT, (key, value))
         return bytes(found[0][0])
 
     def adopt(self, answers: Iterable[tuple[str, bytes]]) -> None:
