@@ -4,6 +4,7 @@ It starts from round 2 of the night that `speed.py` leaves behind.
 """
 
 import argparse
+import gc
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from contextlib import chdir, nullcontext
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from arms import RESULTS, table
 from peers import dpo, scoring
 from peers.defaults import CAUSAL, NOWHERE, default_job
@@ -100,10 +102,11 @@ def workers() -> None:
         subprocess.run([*ISOLATED, sys.executable, __file__, "workers"], check=True)
         return
     machine.use(1)
-    params, rows, results = default_job({"threads": 1}).params, [], set()
+    params, results = default_job({"threads": 1}).params, set()
+    found: dict[int, list[tuple[float, ...]]] = {count: [] for count in (0, 1, 2)}
     RECIPE.steps.write_untrained(default_job(), "teacher", round_2(HOME / "0"))  # for its imports
     with two_nodes(HOME):
-        for count in (0, 1, 2):
+        for count in [*found] * 3:
             settings = Cluster(address=ADDRESS, workers=count or None)
             pool = cluster.using(Pool(settings, 1, layout.CACHE, [])) if count else nullcontext()
             with chdir(round_2(HOME / str(count))), pool:
@@ -111,9 +114,12 @@ def workers() -> None:
                 trip = _seconds(lambda: list(cluster.spread(abs, range(500)))) / 500
                 stage = _seconds(partial(Round(Path(), RECIPE, params).run, "evaluate"))
                 results.add(Path("round/evaluate/gate.json").read_bytes())
-            rows.append((count, f"{start:.1f}", f"{1000 * trip:.1f}", f"{stage:.1f}"))
+            found[count].append((start, 1000 * trip, stage))
+            gc.collect()  # or the next run would find its models loaded
     assert len(results) == 1
-    table("Workers", ["Workers", "Start, s", "An empty shard, ms", "`evaluate`, s"], rows)
+    rows = [(count, *map("{:.1f}".format, np.median(x, 0))) for count, x in found.items()]
+    header = ["Workers", "Start, s", "An empty shard, ms", "`evaluate`, s"]
+    table("Workers, medians of 3 runs", header, rows)
 
 
 def _seconds(work: Callable[[], object]) -> float:

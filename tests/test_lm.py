@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +15,9 @@ from tandem.datasets.records import Preference
 from tandem.errors import BadInput
 from tandem.lm.adapter import save_adapter
 from tandem.lm.finetune import train_dpo, train_kto
-from tandem.lm.hub import check_model
+from tandem.lm.hub import check_model, snapshots
 from tandem.lm.local import LocalModel
-from tandem.lm.model import load, load_frozen
+from tandem.lm.model import keep_tokenizer, load, load_frozen
 from tandem.lm.precision import suits_bfloat16
 from tandem.lm.sampling import Request, sample
 from tandem.lm.scoring import Question, log_probs, size
@@ -234,6 +235,13 @@ def test_equal_models_load_once_and_a_strangers_adapter_is_refused(models, tmp_p
     assert trained._lm is copy._lm and trained._lm is not untrained._lm
     with pytest.raises(BadInput, match="another model's"):
         load_frozen(models["gpt2"], adapter, 64)
+
+
+def test_a_kept_tokenizer_is_used_and_a_folder_that_may_change_is_not_kept(models, monkeypatch):
+    monkeypatch.setattr("tandem.lm.model._TOKENIZERS", {})
+    keep_tokenizer(models["t5"])
+    assert load(models["t5"]).tokenizer is load(models["t5"]).tokenizer
+    assert snapshots(models.values(), Path()) == []
 
 
 def test_a_model_that_writes_no_text_is_refused(tmp_path):

@@ -1,5 +1,7 @@
 """The threads and the device that this process computes with. It imports torch only if it must."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -23,6 +25,12 @@ def use(threads: int, device: str = "auto") -> None:
 def thread_settings(threads: int) -> dict[str, str]:
     """Sums come out differently on different numbers of threads, so the number is a parameter."""
     return {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+
+
+def collect_garbage_rarely() -> None:
+    """Searching the objects of torch and transformers for cycles takes seconds in each process."""
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)
 
 
 def device() -> "torch.device":

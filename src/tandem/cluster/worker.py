@@ -43,6 +43,7 @@ class Worker:
     ) -> tuple[dict[str, str], list[object]]:
         """Returns its software and its hardware."""
         machine.use(threads, device)
+        machine.collect_garbage_rarely()
         self._ledger, store.share = ledger, self._share
         home = Path(tempfile.gettempdir(), f"tandem-workers-{os.getuid()}")
         home.mkdir(0o700, exist_ok=True)

@@ -11,9 +11,9 @@ from pathlib import Path
 from tandem.comparing.trial import Trial, users_files
 from tandem.datasets.records import read_json
 from tandem.errors import BadInput, Failure
-from tandem.machine import thread_settings
+from tandem.machine import collect_garbage_rarely, thread_settings
 from tandem.progress import number, say
-from tandem.rounds.entry import ERROR_FILE, collect_garbage_rarely, tell_the_round
+from tandem.rounds.entry import ERROR_FILE, tell_the_round
 from tandem.tether import tethered
 
 _LOG, _ERROR = "log.txt", "error.json"

@@ -7,12 +7,12 @@ from contextlib import closing, nullcontext
 from typing import Any
 
 from tandem.errors import BadInput, Failure, exit_on_error, explain, require_space
+from tandem.machine import collect_garbage_rarely
 from tandem.nights import server
 from tandem.nights.alerts import alert, check_webhook
 from tandem.params import ParamsFile
 from tandem.progress import say
 from tandem.rounds.dvc_process import NIGHTLY
-from tandem.rounds.entry import collect_garbage_rarely
 from tandem.rounds.layout import FLOW, PARAMS
 from tandem.rounds.lock import OWNER
 from tandem.rounds.workspace import Workspace

@@ -13,9 +13,7 @@ from tandem.nights.server import starting
 
 
 def main(root: Path, listening: socket.socket) -> None:
-    signal.signal(
-        signal.SIGINT, signal.SIG_DFL
-    )  # no traceback; once it serves, uvicorn has its own
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # if stopped early, it prints no traceback
     gc.disable()  # until it serves: the search for cycles is a good part of its start
     import uvicorn
     from prefect.server.api.server import create_app

@@ -1,7 +1,5 @@
 """What the scripts in stages/ call. DVC runs them at the top of the workspace."""
 
-import atexit
-import gc
 import json
 import os
 import sys
@@ -34,7 +32,7 @@ def run_stage(name: str) -> None:
             return
         recipe, params = resolve_pinned(file, pins, Path())
         machine.use(params.threads, params.device)
-        collect_garbage_rarely()
+        machine.collect_garbage_rarely()
         if name == STAGES[0]:
             recipe.check(params)
 
@@ -58,9 +56,3 @@ def tell_the_round() -> Iterator[None]:
             if isinstance(error, BadInput | Failure):
                 sys.exit(1)
         raise
-
-
-def collect_garbage_rarely() -> None:
-    """Searching the objects of torch and transformers for cycles takes seconds in each process."""
-    gc.set_threshold(200_000, 20, 20)
-    atexit.register(gc.freeze)
