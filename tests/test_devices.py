@@ -5,6 +5,7 @@ from pathlib import Path
 import guided
 import pytest
 import torch
+from accelerate import PartialState
 from safetensors.torch import load_file
 
 from tandem import BadInput, machine
@@ -67,6 +68,7 @@ def test_two_processes_train_as_one_does_and_each_takes_its_part(models, monkeyp
         return backward(lm, share, parts)
 
     monkeypatch.setattr(tuner.team, "backward", counted)
+    assert PartialState(cpu=True).num_processes == 1  # as a user's reward function may leave it
     assert trained(models["llama"], processes=2) == pytest.approx(alone, abs=1e-3)
     assert own == [2, 2, 2]
     assert not torch.distributed.is_initialized()

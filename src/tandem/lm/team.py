@@ -119,6 +119,7 @@ def _join(folder: str, kind: str) -> Any:
         int(os.environ["WORLD_SIZE"]),
         int(os.environ["RANK"]),
     )
+    PartialState._reset_state()  # after any earlier use, Accelerate would stay at one process
     return PartialState(cpu=kind == "cpu")
 
 
