@@ -77,5 +77,5 @@ def test_a_new_workspace_beside_the_users_files(tmp_path):
     edit_params(tmp_path, {"task.level": "Unlok"})
     assert "Did you mean 'Unlock'?" in refused("run", tmp_path)
     edit_params(tmp_path, {"sede": 1})
-    assert "Did you mean 'seed'?" in refused("run", tmp_path)
-    assert not (tmp_path / ".tandem/prefect").exists()
+    refusal = refused("run", tmp_path)
+    assert "Did you mean 'seed'?" in refusal and "Starting Prefect" not in refusal
