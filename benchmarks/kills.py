@@ -96,11 +96,11 @@ class Run:
         if self.process.poll() is not None:
             return
         command = psutil.Process(self.process.pid)
-        flows = [child for child in command.children() if launch.__name__ in child.cmdline()]
-        everything = [command, *command.children(recursive=True)]
-        for process in {"command": [command], "flow": flows, "all": everything}[victim]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        children, everything = command.children(), [command, *command.children(recursive=True)]
+        for process in {"command": [command], "flow": children, "all": everything}[victim]:
+            with suppress(psutil.NoSuchProcess):  # also one that has just ended
+                if victim != "flow" or launch.__name__ in process.cmdline():
+                    process.kill()
 
     def survivors(self) -> list[psutil.Process]:
         found = [
