@@ -8,12 +8,18 @@ whatever reason, the shell kills its group.
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 _WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM TTIN TTOU; read _; kill -9 0")
+
+
+def module_command(module: str, *args: str) -> list[str]:
+    """Runs it with this Python. No file in the current folder can stand in for an import."""
+    return [sys.executable, "-P", "-m", module, *args]
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from tandem.errors import BadInput, Failure
 from tandem.machine import collect_garbage_rarely, thread_settings
 from tandem.progress import number, say
 from tandem.rounds.entry import ERROR_FILE, tell_the_round
-from tandem.tether import tethered
+from tandem.tether import module_command, tethered
 
 _LOG, _ERROR = "log.txt", "error.json"
 
@@ -61,7 +61,7 @@ def _start(trial: Trial, rounds: int, files: str, stack: ExitStack) -> "subproce
     log = stack.enter_context((trial.folder / _LOG).open("a"))
     env = thread_settings(trial.params.get("threads")) | {ERROR_FILE: str(trial.folder / _ERROR)}
     # With -P, a file in the workspace cannot shadow a library.
-    command = [sys.executable, "-P", "-m", __name__, str(trial.folder), str(rounds), files]
+    command = module_command(__name__, str(trial.folder), str(rounds), files)
     return stack.enter_context(tethered(command, env, stdout=log, stderr=log))
 
 

@@ -32,7 +32,7 @@ from tandem.errors import Failure, explain
 from tandem.lm.adapter import save_adapter
 from tandem.lm.hub import folder_of
 from tandem.lm.model import LanguageModel, load
-from tandem.tether import tethered
+from tandem.tether import module_command, tethered
 
 Figures = dict[str, float]
 # What a part of a batch adds to each figure. `total` is the loss. It is sent to other processes,
@@ -57,7 +57,7 @@ def lead(lm: LanguageModel, processes: int) -> Iterator[Backward]:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         save_adapter(lm, Path(folder))
         model = str(folder_of(lm.name) or lm.name)
-        command = [sys.executable, "-P", "-m", __name__, folder, kind, model, str(lm.max_tokens)]
+        command = module_command(__name__, folder, kind, model, str(lm.max_tokens))
         threads, followers = machine.thread_settings(torch.get_num_threads()), []
         for rank in range(1, processes):
             env = _place(rank, processes) | threads

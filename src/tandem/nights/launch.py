@@ -16,7 +16,7 @@ from tandem.rounds.dvc_process import NIGHTLY
 from tandem.rounds.layout import FLOW, PARAMS
 from tandem.rounds.lock import OWNER
 from tandem.rounds.workspace import Workspace
-from tandem.tether import tethered
+from tandem.tether import module_command, tethered
 
 GRACE_SECONDS = 10  # after Ctrl-C, for the flow to tell its server
 
@@ -31,7 +31,7 @@ def launch(workspace: Workspace, rounds: int | None, hours: float | None) -> int
     env = server.settings(workspace.root) | {OWNER: f"process {os.getpid()} (tandem run)"}
     url = os.environ.get(server.API_URL) or server.running_server(workspace.root)
     parameters = {"directory": str(workspace.root), "rounds": rounds, "hours": hours}
-    command = [sys.executable, "-P", "-m", __name__, json.dumps([parameters, not url])]
+    command = module_command(__name__, json.dumps([parameters, not url]))
     with (
         nullcontext(url) if url else server.temporary_server(workspace.root) as address,
         tethered(command, env | {server.API_URL: address}, GRACE_SECONDS) as flow,

@@ -23,7 +23,7 @@ from tandem.rounds.layout import PRIVATE
 from tandem.rounds.lock import hold
 from tandem.rounds.ports import free_port
 from tandem.rounds.workspace import Workspace
-from tandem.tether import tethered
+from tandem.tether import module_command, tethered
 
 USUAL_PORT = 4200
 
@@ -51,7 +51,7 @@ def serve(
             url, process = stack.enter_context(server.local_server(root, port))
             processes.append(process)
         print(without_secrets(url).rstrip("/").removesuffix("/api"), flush=True)
-        command = [sys.executable, "-P", "-m", __name__, cron, timezone, json.dumps(budget)]
+        command = module_command(__name__, cron, timezone, json.dumps(budget))
         runner = tethered(command, {server.API_URL: url}, GRACE_SECONDS, cwd=root)
         processes.append(stack.enter_context(runner))
         stack.callback(_stop_night, processes[-1].pid)

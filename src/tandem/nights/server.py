@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from tandem.errors import Failure, require_space
 from tandem.rounds.layout import PRIVATE
 from tandem.rounds.ports import HOST
-from tandem.tether import tethered
+from tandem.tether import module_command, tethered
 
 API_URL = "PREFECT_API_URL"
 NO_ANSWER = f"Prefect's server does not answer. Start the one at {API_URL}, or unset that."
@@ -70,14 +70,7 @@ def temporary_server(root: Path) -> Iterator[str]:
     with ExitStack() as stack:
         with socket.create_server((HOST, 0)) as listening:
             url, number = f"http://{HOST}:{listening.getsockname()[1]}/api", listening.fileno()
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "tandem.nights.temporary",
-                str(root),
-                str(number),
-            ]
+            command = module_command("tandem.nights.temporary", str(root), str(number))
             stack.enter_context(tethered(command, env, grace=5, pass_fds=[number]))
         yield url
 

@@ -15,7 +15,7 @@ from tandem.lm.hub import architecture_modules, snapshots
 from tandem.machine import thread_settings
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
-from tandem.tether import tethered
+from tandem.tether import module_command, tethered
 
 
 class DvcProcess:
@@ -64,7 +64,7 @@ class DvcProcess:
 
     def _start(self) -> Any:
         if self._worker is None:
-            command = [sys.executable, "-P", "-m", "tandem.rounds.dvc_worker", *self._imports]
+            command = module_command("tandem.rounds.dvc_worker", *self._imports)
             # The stages call `python`, which must be this one even if it is not on the PATH.
             path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
             env = {"PATH": path, "SHELL": "/bin/sh", **self._env}

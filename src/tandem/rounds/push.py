@@ -13,7 +13,7 @@ from tandem.rounds import dvc
 from tandem.rounds.history import round_numbers, tag_name
 from tandem.rounds.layout import PRIVATE
 from tandem.rounds.workspace import Workspace
-from tandem.tether import tethered
+from tandem.tether import module_command, tethered
 
 _PUSHED = PRIVATE / "pushed.json"
 
@@ -38,7 +38,7 @@ def push(workspace: Workspace, minutes: float) -> None:
     say("  push")
     if unpushed(workspace):
         dvc.repair(workspace.root)
-        _run("DVC's remote", [sys.executable, "-P", "-m", __name__], workspace, minutes)
+        _run("DVC's remote", module_command(__name__), workspace, minutes)
     git, branch = workspace.git, workspace.require_branch()
     remotes = git("remote").split()
     upstream = git("for-each-ref", "--format=%(upstream:remotename)", branch)
