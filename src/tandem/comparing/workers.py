@@ -60,7 +60,6 @@ def _start(trial: Trial, rounds: int, files: str, stack: ExitStack) -> "subproce
     (trial.folder / _ERROR).unlink(missing_ok=True)
     log = stack.enter_context((trial.folder / _LOG).open("a"))
     env = thread_settings(trial.params.get("threads")) | {ERROR_FILE: str(trial.folder / _ERROR)}
-    # With -P, a file in the workspace cannot shadow a library.
     command = module_command(__name__, str(trial.folder), str(rounds), files)
     return stack.enter_context(tethered(command, env, stdout=log, stderr=log))
 

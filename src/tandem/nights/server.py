@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -84,11 +83,11 @@ def await_temporary(root: Path) -> None:
 def local_server(root: Path, port: int) -> Iterator[tuple[str, "Popen[bytes]"]]:
     """A whole server, with the scheduler and the UI that the temporary one lacks."""
     url = f"http://{HOST}:{port}/api"
-    command = [sys.executable, "-m", "prefect", "server", "start", "--host", HOST]
+    command = module_command("prefect", "server", "start", "--host", HOST, "--port", str(port))
     env = settings(root) | {API_URL: url, "PREFECT_UI_API_URL": "/api"}
     with ExitStack() as stack:
         with starting(root):
-            start = tethered([*command, "--port", str(port)], env, grace=10, stdout=DEVNULL)
+            start = tethered(command, env, grace=10, stdout=DEVNULL)
             server, deadline = stack.enter_context(start), time.monotonic() + _START_SECONDS
             while not _answers(url):
                 if server.poll() is not None or time.monotonic() > deadline:

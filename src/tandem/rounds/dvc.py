@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import yaml
 from tandem.datasets.records import read_json
 from tandem.errors import BadInput, Failure, require_space
 from tandem.rounds.layout import DVC_CONFIG
-from tandem.tether import tethered
+from tandem.tether import module_command, tethered
 
 _SECRET = re.compile(
     r"^[ \t]*(\w*(password|passphrase|secret|token)\w*|\w+_key|access_key_id|connection_string)"
@@ -22,7 +21,7 @@ _SECRET = re.compile(
 
 def dvc(root: Path, *args: str | Path) -> None:
     pipes: dict[str, Any] = dict(stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    with tethered([sys.executable, "-m", "dvc", *args], cwd=root, **pipes) as process:
+    with tethered(module_command("dvc", *map(str, args)), cwd=root, **pipes) as process:
         complaint = process.communicate()[1].strip()
     if process.returncode:
         raise Failure(f"dvc {args[0]} failed in {root}: {complaint}")

@@ -1,12 +1,10 @@
 """Serves MLflow's UI for a workspace."""
 
-import sys
-
 from tandem.errors import Failure, without_secrets
 from tandem.progress import say
 from tandem.rounds.ports import HOST, free_port
 from tandem.rounds.workspace import Workspace
-from tandem.tether import tethered
+from tandem.tether import module_command, tethered
 from tandem.tracking.store import artifact_root, is_server, page, tracking_uri
 from tandem.tracking.sync import catch_up
 
@@ -25,7 +23,7 @@ def serve_ui(workspace: Workspace, port: int) -> None:
         return
 
     say("MLflow will answer there in a few seconds. Ctrl-C stops it.")
-    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
+    command = module_command("mlflow", "server", "--host", HOST, "--port", str(port))
     settings = {
         "MLFLOW_BACKEND_STORE_URI": uri,  # it may hold a password, so it is no argument
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
