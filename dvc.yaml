@@ -25,6 +25,19 @@ stages:
       - round/warm_start
       - reports/warm_start: {cache: false}
 
+  intake:
+    cmd: python stages/intake.py
+    deps:
+      - stages/intake.py
+      - fingerprint.json
+      - parent/state.json
+      - task
+      - data
+    params: [recipe, seed, threads, task, teacher, student]
+    outs:
+      - round/intake
+      - reports/intake: {cache: false}
+
   rollouts:
     cmd: python stages/rollouts.py
     deps:
@@ -33,6 +46,7 @@ stages:
       - parent/state.json
       - parent/training
       - round/warm_start
+      - round/intake
       - task
       - data
     params: [recipe, seed, threads, device, task, teacher, student, rollouts]
@@ -48,6 +62,7 @@ stages:
       - parent/state.json
       - parent/training
       - round/warm_start
+      - round/intake
       - task
       - data
       - round/rollouts
@@ -64,6 +79,7 @@ stages:
       - parent/state.json
       - parent/training
       - round/warm_start
+      - round/intake
       - task
       - data
       - round/feedback
@@ -114,6 +130,7 @@ stages:
       - parent/champion
       - parent/training
       - round/warm_start
+      - round/intake
       - task
       - data
       - round/train_teacher

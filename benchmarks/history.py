@@ -14,7 +14,7 @@ from pathlib import Path
 from arms import RESULTS, table
 from workspaces import add_remotes, tandem, toy_workspace
 
-from tandem import STAGES, Workspace
+from tandem import Workspace
 from tandem.datasets.records import write_json
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
@@ -35,7 +35,7 @@ def generate(workspace: Workspace, rounds: int) -> None:
         for stale in (layout.PARENT, layout.KEPT):
             shutil.rmtree(root / stale, ignore_errors=True)
         workspace.copy_outcome(root / layout.PARENT)
-        for stage in (layout.START_STAGE, *STAGES):
+        for stage in layout.OWN_STAGES[1:]:
             Round(root, recipe, params).run(stage)
         write_json(root / layout.TIMING, {"round": 1.0})
         shutil.copytree(root / layout.OUTCOME, root / layout.KEPT)

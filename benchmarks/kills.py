@@ -25,7 +25,7 @@ import psutil
 from arms import RESULTS, table
 from workspaces import TANDEM, add_remotes, toy_workspace
 
-from tandem import STAGES, Workspace, create_workspace
+from tandem import Workspace, create_workspace
 from tandem.datasets.records import read_json, write_json
 from tandem.nights import launch
 from tandem.params import ParamsFile
@@ -33,7 +33,7 @@ from tandem.workspace import layout
 from tandem.workspace.git import Git
 
 # A kill comes at a random moment of a step, or as soon as a brief event is seen.
-STEPS = ("Prefect", "start", layout.START_STAGE, *STAGES, "commit", "track", "push", "prune")
+STEPS = ("Prefect", "start", *layout.OWN_STAGES[1:], "commit", "track", "push", "prune")
 REFERENCES = {  # the state of git's transaction, and the reference that it moves
     "tag locked": "prepared refs/tags/",
     "tag written": "committed refs/tags/",
@@ -216,7 +216,7 @@ def _prepare(root: Path, recipe: str) -> None:
     file.update({"keep.rounds": 1, "keep.champions": 1})
     (root / layout.PARAMS).write_text(file.text())
     add_remotes(workspace)
-    for stage in (layout.START_STAGE, *STAGES):
+    for stage in layout.OWN_STAGES[1:]:
         script = root / "stages" / f"{stage}.py"
         script.write_text(_LOG_STAGE + script.read_text())
     (hook := root / ".git/hooks/reference-transaction").write_text(_HOOK)

@@ -17,7 +17,7 @@ def run_rounds(directory: str, rounds: int | None = None, hours: float | None = 
     with Night(Workspace(directory), rounds, hours) as night:
         last: list[State] = []
         for round_ in night.rounds():
-            for step in round_.before:  # an overdue push; then the inputs are copied
+            for step in round_.before:  # an overdue push, new feedback, and a copy of the inputs
                 last = [run(step, after=last)]
 
             stages: dict[str, State] = {}

@@ -27,6 +27,10 @@ def browse(chromium):
         page = browser.new_page(viewport={"width": 1400, "height": 900})
         # MLflow's assistant would have the server look for local model servers.
         page.context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)|/mlflow/assistant/"), guard)
+        page.add_locator_handler(
+            page.get_by_text("Welcome to MLflow Assistant"),
+            lambda: page.get_by_role("button", name="Close", exact=True).last.click(),
+        )
         yield page
     assert outside == []
 
@@ -40,12 +44,8 @@ def review(page, link, workspace, shots):
             expect(inside.get_by_text(text).filter(visible=True).first).to_be_visible()
         page.screenshot(path=shots / f"{name}.png")
 
-    page.add_locator_handler(
-        page.get_by_text("Welcome to MLflow Assistant"),
-        lambda: page.get_by_role("button", name="Close", exact=True).last.click(),
-    )
     page.goto(link)
-    see("rounds", f"The champion is round {record.champion}", "teacher-preferences")
+    see("rounds", f"The champion is round {record.champion}", record.reason, "teacher-preferences")
     page.get_by_role("link", name=record.tag).click()
     page.get_by_text("Show more").click()
     questions = ("Did it help?", "Which model improved?", "On which data?")
@@ -69,3 +69,19 @@ def review(page, link, workspace, shots):
     see("chart", "champion_score")
     page.get_by_role("link", name="Model registry").click()
     see("registry", workspace.slug, "champion")
+
+
+def correct(page, link, name, answer, shots):
+    """Corrects the first trace of a round, as its description says."""
+    page.goto(link)
+    page.get_by_role("link", name=name).click()
+    page.get_by_role("tab", name="Traces").click()
+    page.get_by_text(re.compile("^tr-")).first.click()
+    page.screenshot(path=shots / "trace.png")
+    page.get_by_role("button", name=re.compile("Assess")).first.click()
+    page.get_by_role("button", name="Add expectation").click()
+    page.get_by_placeholder("Enter an expectation name").fill("answer")
+    page.get_by_role("textbox").last.fill(answer)
+    page.screenshot(path=shots / "correction.png")
+    with page.expect_response(re.compile("/assessments$")):
+        page.get_by_role("button", name="Create", exact=True).click()

@@ -45,6 +45,7 @@ CHAT = "{% for m in messages %}<user>{{ m.content }}</s>{% endfor %}<bot>"
 SLOWEST = ("cluster", "pipeline", "migration", "nights", "tutorials", "kills", "guided_learning")
 SLOWEST += ("remotes", "tracking", "own_stages", "review_workspace", "workspace", "record")
 SLOWEST += (
+    "intake",
     "subgoals_rounds",
     "inputs",
     "install",
@@ -90,6 +91,18 @@ def workspace(trained, tmp_path, monkeypatch):
     """A copy of it, with the files that control the toy recipe in `tmp_path`."""
     monkeypatch.setenv("TOY_CONTROL", str(tmp_path))
     return Workspace(shutil.copytree(trained.root, tmp_path / "workspace"))
+
+
+@pytest.fixture(scope="session")
+def taught(tmp_path_factory, learner):
+    from taught import teach
+
+    return teach(tmp_path_factory.mktemp("taught"), learner)
+
+
+@pytest.fixture
+def copy(taught, tmp_path):
+    return Workspace(shutil.copytree(taught.root, tmp_path / "copy"))
 
 
 @pytest.fixture(scope="session")

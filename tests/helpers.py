@@ -205,7 +205,7 @@ def run_stages(root, params, names=STAGES, recipe=RECIPE):
         State().save(root / "parent")
     stages = ParamsFile.read(CHECKOUT / "dvc.yaml").data["stages"]
     params, reports = tiny_params(params) if isinstance(params, dict) else params, {}
-    for stage in ("warm_start", *names):
+    for stage in ("warm_start", "intake", *names):
         declared = params.model_construct(
             **{k: getattr(params, k) for k in stages[stage]["params"]}
         )

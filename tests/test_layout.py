@@ -87,7 +87,7 @@ def test_the_checkout_is_a_pipeline_that_notices_a_changed_library(tmp_path):
         with (checkout / "src/tandem" / name).open("a") as source:
             source.write(text)
 
-    assert repro("rollouts") == {"warm_start", "rollouts"}
+    assert repro("rollouts") == {"warm_start", "intake", "rollouts"}
     assert git(checkout, "status", "--porcelain").split() == ["M", "params.yaml", "??", "dvc.lock"]
     assert "not a Tandem workspace" in command("tandem", "status", checkout, status=2).stderr
     append("learning/gae.py", "# why\n")

@@ -171,3 +171,16 @@ def test_a_webhook_gets_text_as_text_and_its_address_stays_secret(
     monkeypatch.setenv("TANDEM_WEBHOOK_URL", os.environ["TANDEM_WEBHOOK_URL"] + " x")
     alert(trained, "failed", "again")
     assert "could not be called" in (warning := capsys.readouterr().err) and "s3cret" not in warning
+
+
+@pytest.mark.parametrize(
+    ("settings", "rounds", "why"),
+    [
+        ({"evaluate.pass_mark": -9}, 1, "passes 99% or more"),
+        ({"feedback.metrics": {"new_answers": 0}}, 3, "nothing new to learn"),
+    ],
+)
+def test_a_night_ends_when_it_can_gain_nothing(workspace, capfd, settings, rounds, why):
+    edit_params(workspace.root, settings | {"train_student.gain": 0})
+    run_night(workspace, rounds=4)
+    assert workspace.last_round() == 2 + rounds and why in capfd.readouterr().err

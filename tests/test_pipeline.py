@@ -142,7 +142,11 @@ def test_repro_has_nothing_to_do_at_an_earlier_tag(copy):
 
 def test_a_forced_round_elsewhere_gives_the_same_bytes(root, copy):
     shutil.rmtree(copy / ".tandem")
-    assert stages_run(command("dvc", "repro", "--force", cwd=copy)) == {"warm_start", *STAGES}
+    assert stages_run(command("dvc", "repro", "--force", cwd=copy)) == {
+        "warm_start",
+        "intake",
+        *STAGES,
+    }
     assert "train_teacher/adapter_model.safetensors" in hashes(copy / "round")
     assert hashes(copy / "round") == hashes(root / "round")
     assert git(copy, "status", "--porcelain") == ""

@@ -1,13 +1,17 @@
 """MLflow as a copy of what git and DVC hold: lost, moved, behind or on a server."""
 
 import json
+import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import httpx
 import mlflow
 import pytest
 from helpers import (
+    BIN,
     artifacts,
     background,
     command,
@@ -15,6 +19,7 @@ from helpers import (
     git,
     hashes,
     listens,
+    run_night,
     run_round,
     tandem,
     tracked,
@@ -119,6 +124,52 @@ def test_a_team_server_catches_up(trained, workspace, tmp_path, monkeypatch):
             model = mlflow.pyfunc.load_model(f"models:/{workspace.slug}@champion")
         assert model.predict([{"x": 3.0}]) == [{"y": 6}]
         assert tandem("ui", workspace.root).stdout.startswith(f"{uri}/#/experiments/")
+
+
+@pytest.mark.slow
+def test_a_version_says_how_to_load_it_and_mlflow_serves_its_example(trained, monkeypatch):
+    version, port = champion(trained), free_port(0)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{trained.root}/mlflow.db")
+    code = version.description.split("```")[1].removeprefix("python")
+    assert command(sys.executable, "-c", code).stdout == "[{'y': 2.0}]\n"
+    folder = Path(version.source.removeprefix("file://"))
+    assert mlflow.models.Model.load(folder).signature.inputs
+    options = ("-m", version.source, "--port", port, "--env-manager", "local")
+    monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
+    with background(sys.executable, "-m", "mlflow", "models", "serve", *options):
+        until(lambda: listens(port))
+        example = json.loads((folder / "serving_input_example.json").read_text())
+        reply = httpx.post(f"http://127.0.0.1:{port}/invocations", json=example, timeout=60)
+    assert reply.json() == {"predictions": [{"y": 2.0}]}
+
+
+def test_a_curve_arrives_while_its_stage_runs(workspace, tmp_path, monkeypatch):
+    monkeypatch.setattr("tandem.tracking.live.LOOK_SECONDS", 0.1)
+    catch_up(workspace)
+    (hold := tmp_path / "hold train_student").touch()
+    with ThreadPoolExecutor() as pool:
+        night = pool.submit(run_night, workspace)
+        try:
+            run = until(lambda: night.done() or tracked(workspace)[1].get("round-0003"))
+            assert run.info.status == "RUNNING"
+            assert run.data.metrics == {"live/train_student/reward": 3}
+        finally:
+            hold.unlink()
+        night.result()
+    after = tracked(workspace)[1]["round-0003"]
+    assert (after.info.run_id, after.info.status) == (run.info.run_id, "FINISHED")
+
+
+def test_a_page_says_that_its_round_was_rolled_back_or_pruned(workspace):
+    def page(number):
+        return tracked(workspace)[1][f"round-000{number}"].data.tags["mlflow.note.content"]
+
+    tandem("rollback", workspace.root, "--to", 1)
+    assert "rolled back to round 1" in page(2) and "rolled back" not in page(1)
+    run_round(workspace)
+    catch_up(workspace)
+    assert prune_runs(workspace, Keep(rounds=1, champions=1), dry_run=False) == [1, 2]
+    assert "rolled back" in page(2) and "was pruned" in page(2) and "report.html" not in page(2)
 
 
 def test_a_changed_reward_rescores_the_champion_and_marks_the_chart(workspace):

@@ -288,7 +288,7 @@ def test_a_local_teacher_goes_forward_only_if_it_repairs_more(given, server, lea
     }
     shutil.rmtree("round/promote")  # so that this is still the same round
     reports = run_stages(Path(), params_of(given), STAGES[3:], RECIPE)
-    assert (reports["evaluate"].metrics["more_repairs"] > 0) == bool(rate)
+    assert (reports["evaluate"].metrics["teacher_trial_gain"] > 0) == bool(rate)
     assert Path("round/promote/training/teacher/adapter_config.json").exists() == bool(rate)
     assert not reports["promote"].metrics["promoted"]
 

@@ -4,7 +4,6 @@ import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import httpx
 import openai
@@ -12,8 +11,9 @@ import pytest
 import torch
 import transformers as tf
 from helpers import edit_params, llama_server, run_round, tandem, tracked, until
+from taught import ANSWERS, CALL, SYSTEM, TOOLS, ask, serving, write_rows
 
-from tandem import Champion, Workspace, create_workspace
+from tandem import Champion
 from tandem.datasets.conversation import Chat, Message, with_system, with_tools
 from tandem.exports.llama_cpp import write_gguf
 from tandem.lm.chat import chat_ids, standalone_template
@@ -22,80 +22,13 @@ from tandem.lm.sampling import Request, sample
 from tandem.serving import batching, following, server
 from tandem.tracking.sync import catch_up
 
-CALL = '{"name": "go", "arguments": {"to": 7}}'
-ANSWERS = {"key": "open the blue door", "ball": "go to the red ball", "box": CALL}
-SYSTEM, TOOLS = 'What "next"? {{ x }} %}', [{"type": "function", "function": {"name": "go"}}]
 needs_llama = pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server")
-
-
-def write_rows(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
-
-
-@pytest.fixture(scope="module")
-def taught(tmp_path_factory, learner):
-    """Round 1 teaches it three answers. It has never seen a `door`, which the test file has."""
-    (data := tmp_path_factory.mktemp("using") / "data").mkdir()
-
-    def rows(numbers, answers):
-        return [
-            {"prompt": f"{n} {x}", "answer": answer, "kind": x}
-            for n in numbers
-            for x, answer in answers.items()
-        ]
-
-    write_rows(data / "train.jsonl", rows(range(60), ANSWERS))
-    write_rows(data / "test.jsonl", rows(range(60, 64), ANSWERS | {"door": "drop"}))
-    (data / "tools.json").write_text(json.dumps(TOOLS))
-    settings = {
-        **dict.fromkeys(("teacher.model", "student.model"), learner),
-        **dict.fromkeys(("task.warm_start.epochs", "task.warm_start.teacher_epochs"), 0),
-        **dict.fromkeys(("feedback.cases", "rollouts.prompts"), 0),
-        **dict.fromkeys(("promote.max_drift_from_parent", "promote.max_drift_from_start"), 100),
-        "threads": 1,
-        "task.examples": "data/train.jsonl",
-        "task.test": "data/test.jsonl",
-        "task.system": SYSTEM,
-        "task.tools": "data/tools.json",
-        "task.tokens": 48,
-        "student.int8": False,
-        "student.max_tokens": 256,
-        "train_student.steps": 150,
-        "train_student.max_repeats": 20,
-        "train_student.learning_rate": 0.01,
-    }
-    workspace = create_workspace(data.parent, "tutor", settings)
-    assert run_round(workspace).promoted
-    return workspace
-
-
-@pytest.fixture
-def copy(taught, tmp_path):
-    return Workspace(shutil.copytree(taught.root, tmp_path / "copy"))
-
-
-@contextmanager
-def serving(workspace, key="none"):
-    with server.opened(workspace, "127.0.0.1", 0) as (running, listener):
-        (thread := threading.Thread(target=running.run, args=([listener],))).start()
-        try:
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-            yield openai.OpenAI(base_url=url, api_key=key, max_retries=0)
-        finally:
-            running.should_exit = True
-            thread.join()
 
 
 @pytest.fixture(scope="module")
 def client(taught):
     with serving(taught) as opened:
         yield opened
-
-
-def ask(client, text, **more):
-    given = {"model": "champion", "messages": [{"role": "user", "content": text}]}
-    return client.chat.completions.create(**given | more)
 
 
 def test_a_round_shows_what_it_fixed_and_what_still_fails(taught):

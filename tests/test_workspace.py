@@ -145,7 +145,7 @@ def test_an_edit_reruns_just_the_stages_that_it_affects(workspace):
     assert repro() == {"train_student", "evaluate", "promote"}
     with (workspace.root / "task/toy.py").open("a") as source:
         source.write("# changed\n")
-    assert repro() == {"warm_start", *STAGES[:-1]}
+    assert repro() == {"warm_start", "intake", *STAGES[:-1]}
 
 
 def test_stages_share_imports_until_the_threads_change_and_end_as_scripts_do(workspace, tmp_path):

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 from tandem.cluster import spread
 from tandem.errors import BadInput
 from tandem.params import Params
+from tandem.progress import plot
 from tandem.recipes.interface import Episode, Evaluation, Health, Recipe, Report, Turn
 
 
@@ -75,7 +76,8 @@ def rollouts(job, out):
 
 
 def feedback(job, rollouts, out):
-    return write_seed(job, out)
+    write_seed(job, out)
+    return Report(job.params.feedback.get("metrics", {}))
 
 
 def preferences(job, feedback, out):
@@ -89,10 +91,11 @@ def train_teacher(job, data, out):
 
 
 def train_student(job, data, out):
-    visit(job)
     learnt = skill(job.parent.student) + float(job.params.train_student["gain"])
+    plot(curve := [], {"step": 1, "reward": learnt})
+    visit(job)
     save_file({"skill": np.array([learnt])}, out / "skill.safetensors")
-    return Report(curve=[{"step": 1, "reward": learnt}])
+    return Report(curve=curve)
 
 
 def evaluate(job, new, pairs):
@@ -100,7 +103,8 @@ def evaluate(job, new, pairs):
     luck = np.random.default_rng(0).normal(size=job.params.evaluate["cases"])
     luck += job.params.task.get("bonus", 0) - luck.mean()
     scores = {name: list(luck + skill(pair.student)) for name, pair in pairs.items()}
-    return Evaluation(scores, scores, Health(0, 0, 0), Health(0, 0, 0), example={"x": 1.0})
+    sound, mark = Health(0, 0, 0), job.params.evaluate.get("pass_mark")
+    return Evaluation(scores, scores, sound, sound, example={"x": 1.0}, pass_mark=mark)
 
 
 def play(job, pair, out):

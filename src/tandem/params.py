@@ -74,7 +74,12 @@ class Cluster(Section):
         return address
 
 
-NO_EFFECT = {"cluster", "night", "keep"}  # the sections that no result depends on
+class InboxSettings(Section):
+    log: bool = True
+    filter: str | None = None
+
+
+NO_EFFECT = {"cluster", "night", "keep", "inbox"}  # the sections that no result depends on
 
 
 class Params(Section):
@@ -89,6 +94,11 @@ class Params(Section):
     cluster: Cluster = Cluster()
     night: Night = Night()
     keep: Keep = Keep()
+
+    @property
+    def inbox_settings(self) -> InboxSettings | None:
+        """Only a recipe whose steps have an `intake` has any."""
+        return None
 
 
 P = TypeVar("P", bound=Params)

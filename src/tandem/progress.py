@@ -1,7 +1,12 @@
 """Progress lines on stderr, which read as well in a log as in a terminal."""
 
+import json
+import os
 import sys
 import time
+from pathlib import Path
+
+CURVE_FILE = "TANDEM_CURVE_FILE"
 
 
 def say(message: str) -> None:
@@ -10,6 +15,14 @@ def say(message: str) -> None:
 
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
+
+
+def plot(curve: list[dict[str, float]], row: dict[str, float]) -> None:
+    """Add a row to a learning curve, and tell the night that watches this stage."""
+    curve.append(row)
+    if name := os.environ.get(CURVE_FILE):
+        with Path(name).open("a") as file:
+            file.write(json.dumps(row, default=float) + "\n")
 
 
 class Ticker:

@@ -57,6 +57,23 @@ def sync(directory: Directory = Path()) -> None:
 
 
 @app.command()
+def forget(
+    text: Annotated[str, typer.Option(metavar="WORDS", help="That a row holds, in any case.")],
+    directory: Directory = Path(),
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Remove logged requests and people's feedback from all later rounds."""
+    from tandem.datasets.conversation import request_in
+    from tandem.nights import upkeep
+    from tandem.workspace.workspace import Workspace
+
+    gone = upkeep.forget(Workspace(directory), text, dry_run)
+    for request in dict.fromkeys(request_in(row.prompt)[:200] for row in gone):
+        print(repr(request))
+    print(f"Rows that {'would be' if dry_run else 'are'} forgotten: {len(gone):,}.")
+
+
+@app.command()
 def prune(
     directory: Directory = Path(),
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
@@ -67,5 +84,5 @@ def prune(
 
     workspace = Workspace(directory)
     with workspace.lock():
-        for line in upkeep.prune(workspace, upkeep.current_params(workspace).keep, dry_run):
+        for line in upkeep.prune(workspace, workspace.current_params().keep, dry_run):
             print(line)

@@ -40,7 +40,7 @@ def cases(
 ) -> None:
     """List the held-out cases that a round's candidate broke, fixed and still fails."""
     from tandem.cli.table import print_cases
-    from tandem.rounds.cases import count, read_table, slices
+    from tandem.rounds.cases import count, failed, read_table, slices
     from tandem.workspace.archive import Archive
     from tandem.workspace.workspace import Workspace
 
@@ -49,9 +49,7 @@ def cases(
     rows = read_table(Archive(workspace.root, number))
     counts, sliced = count(rows), slices(rows, by) if by else {}
     if broken or failing:
-        rows = [
-            x for x in rows if x["change"] == "broken" or (failing and x["change"] == "failing")
-        ]
+        rows = [x for x in failed(rows) if failing or x["change"] == "broken"]
     if as_json:
         print(json.dumps({"round": number, **counts, "slices": sliced, "cases": rows}, indent=2))
     else:

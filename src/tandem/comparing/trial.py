@@ -75,7 +75,7 @@ class Trial:
                     state.State().save(draft / layout.PARENT)
                 else:
                     shutil.copytree(self.round(number - 1) / layout.OUTCOME, draft / layout.PARENT)
-            for stage in (layout.START_STAGE, *layout.STAGES)[len(costs) :]:
+            for stage in layout.OWN_STAGES[1 + len(costs) :]:
                 started = time.monotonic()
                 with working_in(root, params):
                     (round_ := Round(draft, recipe, params, cache)).run(stage)

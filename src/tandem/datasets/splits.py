@@ -65,6 +65,15 @@ class Division:
                 self.left_out += 1
         self.splits["score"] += tests
 
+    def add(self, prompt: Prompt, is_trained_on: bool) -> bool:
+        """One that comes later joins its twins, and never gives the score. Says if it joined."""
+        own: Split = "training"
+        if not (is_trained_on or split_of(prompt, self._by) == own):
+            own = "gate"
+        if (split := self._sides.setdefault(twin_key(prompt), own)) != "score":
+            self.splits[split].append(prompt)
+        return split != "score"
+
     def require_enough(self, source: str) -> None:
         if min(sizes := [len(prompts) for prompts in self.splits.values()]) < 2:
             raise BadInput(

@@ -56,6 +56,8 @@ def pack(archive: Archive, outcome: Path, about: dict[str, Any], out: Path) -> N
             unused.unlink()
     names = [Path(pin["name"]) for pin in archive.fingerprint["models"].values()]
     names += [Path(str(file.get(key))) for key in ("task.system", "task.tools")]
+    adapters = map(read_json, out.glob("*/adapter_config.json"))  # the base may have changed since
+    names += [Path(adapter.get("base_model_name_or_path") or "") for adapter in adapters]
     archive.restore((TASK, *(name for name in names if name.is_relative_to(DATA))), out)
     for path in [path for path in (out / TASK).rglob("*") if is_secret_file(path, out)]:
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)  # from format 1

@@ -32,12 +32,13 @@ class Student:
         self.runtime = runtime.Runtime(self.folder, params.device)
         with runtime.using(self.runtime):
             self.system, self.tools = system_prompt(params.task.system), tools_of(params.tools)
+            self.base = params.base("student", self.adapter)
 
     def load(self, bare: bool = False) -> LanguageModel:
         """A `bare` one is its base model, which has not had even the warm start."""
-        model = self.params.student
+        adapter, limit = None if bare else self.adapter, self.params.student.max_tokens
         with runtime.using(self.runtime):
-            return load_frozen(model.model, None if bare else self.adapter, model.max_tokens)
+            return load_frozen(self.base, adapter, limit)
 
     def framed(self, prompt: Prompt) -> Prompt:
         """With the workspace's system prompt and tools, where it has none of its own."""

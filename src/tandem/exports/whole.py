@@ -38,9 +38,8 @@ def export_gguf(workspace: Workspace, out: Path, number: int | None = None) -> P
 
 def _merged(student: Student) -> LanguageModel:
     """In float32, since 16 bits would round much of an adapter away. It answers greedily."""
-    model = student.params.student
     with runtime.using(runtime.Runtime(student.folder, "cpu")):
-        lm = load(model.model, student.adapter, model.max_tokens)
+        lm = load(student.base, student.adapter, student.params.student.max_tokens)
     if isinstance(lm.network, PeftModel):
         lm.network = lm.network.merge_and_unload()
     lm.network.generation_config = GenerationConfig(

@@ -21,7 +21,7 @@ from tandem.lm.distributed import Figures
 from tandem.lm.model import LanguageModel
 from tandem.lm.scoring import Question, log_probs, own_sizes
 from tandem.lm.tuner import Tuner
-from tandem.progress import Ticker
+from tandem.progress import Ticker, plot
 
 Curve = list[dict[str, float]]
 
@@ -203,9 +203,10 @@ def _sizes(lm: LanguageModel, questions: list[Question]) -> list[int]:
 def optimise(
     tuner: Tuner, batches: list[list[int]], step: Callable[[list[int]], Figures], unit: str
 ) -> Curve:
-    rate, ticker, curve = schedule(tuner.optimizer, len(batches)), Ticker(len(batches), unit), []
+    rate, ticker = schedule(tuner.optimizer, len(batches)), Ticker(len(batches), unit)
+    curve: Curve = []
     for number, batch in enumerate(batches, start=1):
-        curve.append({"step": number, **step(batch)})
+        plot(curve, {"step": number, **step(batch)})
         rate.step()
         ticker.tick(number, f"loss {curve[-1]['loss']:.3f}")
     return curve

@@ -22,9 +22,11 @@ from tandem.errors import BadInput, Failure, explain, require_space
 from tandem.lm import allowance
 from tandem.nights import upkeep
 from tandem.nights.alerts import alert
+from tandem.nights.stopping import why_stop
 from tandem.progress import say
 from tandem.rounds.draft import Draft
 from tandem.rounds.runner import Runner
+from tandem.tracking.live import live_curve
 from tandem.workspace import push
 from tandem.workspace.archive import Archive
 from tandem.workspace.layout import FAILURE, PRIVATE, TIMING
@@ -84,7 +86,7 @@ class Night:
         self._held = ExitStack()
         self._finished: list[int] = []
         self._problems: dict[str, str] = {}
-        self._skipped = ""
+        self._skipped = self._ending = ""
 
     def __enter__(self) -> Self:
         context = FlowRunContext.get()
@@ -116,13 +118,16 @@ class Night:
         workspace, started = self._workspace, time.monotonic()
         while not self._skipped and len(self._finished) < self._rounds:
             upgrade(workspace)
-            chosen = upkeep.current_params(workspace)
+            chosen = workspace.current_params()
             self._settings, draft = chosen.night, Draft(workspace, self._runner)
             if not self._finished:
                 self._cap.open(chosen.night.max_calls, chosen.night.max_tokens)
             had = self._cap.left()
             last, step = workspace.last_round(), partial(self._step, draft.number)
             before = [step("start", draft.start)]
+            if chosen.inbox_settings and not draft.is_begun:
+                collect = partial(upkeep.collect, workspace, chosen.inbox_settings)
+                before.insert(0, step("collect", collect, optional=True))
             if not self._finished and push.unpushed(workspace):
                 before.insert(0, self._step(last, "push", self._push, optional=True))
             stages = [
@@ -141,10 +146,14 @@ class Night:
             draft.finish()
 
             took, started = time.monotonic() - started, time.monotonic()
-            if started + max(took, draft.seconds) > self._deadline:
+            is_late = started + max(took, draft.seconds) > self._deadline
+            if is_late or len(self._finished) == self._rounds:
                 break
-            if short := [unit for unit, x in self._cap.left().items() if x < had[unit] - x]:
-                say(f"The night ends: another such round would pass night.max_{short[0]}.")
+            short = [unit for unit, x in self._cap.left().items() if x < had[unit] - x]
+            why = f"another such round would pass night.max_{short[0]}." if short else ""
+            if why := why or why_stop(workspace, self._finished):
+                self._ending = f"The night ends: {why}"
+                say(self._ending)
                 break
 
     def steps(self) -> Iterator[Step]:
@@ -160,7 +169,7 @@ class Night:
     def summary(self) -> str:
         history = self._workspace.history()
         lines = [f"Round {n}. {history.record(n).reason}" for n in self._finished[-5:]]
-        return self._skipped or " ".join([*lines, *self._problems.values()])
+        return self._skipped or " ".join([*lines, self._ending, *self._problems.values()]).strip()
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
@@ -188,7 +197,8 @@ class Night:
     def _run(self, draft: Draft, stage: str) -> None:
         env = {allowance.VARIABLE: str(self._cap.file.absolute())} if self._cap.left() else {}
         try:
-            draft.run(stage, seconds := self._time_limit(), env)
+            with live_curve(self._workspace, draft.number, stage) as more:
+                draft.run(stage, seconds := self._time_limit(), env | more)
         except Failure as error:
             if min(self._cap.left().values(), default=1) > 0:
                 raise

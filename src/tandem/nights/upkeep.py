@@ -1,18 +1,35 @@
-"""What follows a round: MLflow is told, the remotes are filled, and old files are deleted."""
+"""What surrounds a round: feedback is collected, MLflow and the remotes are told, old files go."""
 
 from collections.abc import Iterator
 
-from tandem.params import Keep, Params, ParamsFile
+from tandem.datasets.logs import Heard
+from tandem.errors import BadInput
+from tandem.params import InboxSettings, Keep
 from tandem.progress import say
-from tandem.recipes import resolve
-from tandem.workspace import push, retention
-from tandem.workspace.layout import PARAMS
+from tandem.workspace import intake, push, retention
+from tandem.workspace.inbox import Inbox
 from tandem.workspace.retention import spans
 from tandem.workspace.workspace import Workspace
 
 
-def current_params(workspace: Workspace) -> Params:
-    return resolve(ParamsFile.read(workspace.root / PARAMS), workspace.root)[1]
+def collect(workspace: Workspace, settings: InboxSettings) -> None:
+    """Copy what is new in inbox/ and on MLflow's traces to the data of the next round."""
+    from tandem.tracking.sync import assessments
+
+    inbox, number = Inbox(workspace.root, settings), workspace.last_round() + 1
+    intake.take(inbox, inbox.arrivals(), number)  # first, since MLflow may be down
+    intake.take(inbox, assessments(workspace) if number > 1 else (), number)
+
+
+def forget(workspace: Workspace, text: str, dry_run: bool) -> list[Heard]:
+    """What still waits is taken in first, so that it cannot come back."""
+    if not text.strip():
+        raise BadInput("Give some text that the rows to forget hold.")
+    with workspace.lock():
+        workspace.check_settings()
+        if settings := workspace.current_params().inbox_settings:
+            collect(workspace, settings)
+        return intake.forget(workspace.root, text, dry_run)
 
 
 def track(workspace: Workspace, thorough: bool = False) -> None:
@@ -29,7 +46,7 @@ def sync(workspace: Workspace) -> None:
             track(workspace, thorough=True)
         finally:
             if push.has_remote(workspace):
-                push.push(workspace, current_params(workspace).night.stage_minutes)
+                push.push(workspace, workspace.current_params().night.stage_minutes)
 
 
 def prune(workspace: Workspace, keep: Keep, dry_run: bool = False) -> Iterator[str]:

@@ -15,17 +15,25 @@ UNCHANGED = Health(0.0, 0.0, 0.0)
 
 def find_adapter(job: Job[Any], role: str, folder: Path | None) -> Path | None:
     """The adapter in a model's folder, or with no folder round 0's. None is the bare model."""
-    return if_filled(job.folder(role, folder)) if job.params.model(role).trains else None
+    is_usable = job.params.model(role).trains and not is_outdated(job, role, folder)
+    return if_filled(job.folder(role, folder)) if is_usable else None
+
+
+def is_outdated(job: Job[Any], role: str, folder: Path | None) -> bool:
+    """Whether the user has named another base model since it was trained."""
+    adapter = if_filled(job.folder(role, folder))
+    return bool(job.params.base(role, adapter) != job.params.model(role).model)
 
 
 def frozen(job: Job[Any], role: str, folder: Path | None, exact: bool = False) -> LanguageModel:
     """If `exact`, it answers as it does outside Tandem, whatever `int8` says."""
-    model, adapter = job.params.model(role), find_adapter(job, role, folder)
-    return load_frozen(model.model, adapter, model.max_tokens, model.int8 and not exact)
+    model, adapter = job.params.model(role), if_filled(job.folder(role, folder))
+    base = job.params.base(role, adapter)
+    return load_frozen(base, adapter, model.max_tokens, model.int8 and not exact)
 
 
 def weights(job: Job[Any], role: str, folder: Path | None) -> bytes:
-    adapter = find_adapter(job, role, folder)
+    adapter = if_filled(job.folder(role, folder)) if job.params.model(role).trains else None
     return (adapter / "adapter_model.safetensors").read_bytes() if adapter else b""
 
 

@@ -10,12 +10,14 @@ from tandem.params import P, Params
 from tandem.seeds import derive
 
 if TYPE_CHECKING:
+    from tandem.datasets.logs import Heard
     from tandem.recipes.tryout import Tryout
     from tandem.text.cases import Case
     from tandem.text.functions import Outcome
 
 ROLES = ("teacher", "student")
 MEMORY = "memory"
+QUESTIONS = "questions.json"  # the episodes for people to correct, which `feedback` may write
 # For `Recipe.imports`: what Parquet files and Adam import when they are first used.
 SLOW_IMPORTS = ("pyarrow.parquet", "pandas", "torch._dynamo")
 
@@ -44,6 +46,7 @@ class Job(Generic[P]):
     root: Path = Path()  # where the user's task/ is
     start: Pair | None = None  # round 0's pair, which drift is measured from
     memory: Path | None = None  # what the last round's `feedback` left in its folder MEMORY
+    intake: Path | None = None  # what this round's `intake` wrote
 
     def seed(self, *parts: object) -> int:
         return derive(self.params.seed, self.round, self.stage, *parts)
@@ -148,6 +151,9 @@ class Steps(Protocol):
 
     def warm_start(self, job: Job[Any], out: Pair) -> Report:
         """Optional: make round 0's pair. Without it, `write_untrained` makes each model."""
+
+    def intake(self, job: Job[Any], heard: "Sequence[Heard]", out: Path) -> Report:
+        """Optional: prepare all logged requests and people's feedback so far, oldest first."""
 
     def rollouts(self, job: Job[Any], out: Path) -> Report: ...
     def feedback(self, job: Job[Any], rollouts: Path, out: Path) -> Report: ...

@@ -22,6 +22,8 @@ _NO_EFFECT: Any = {"endpoints": True, "panel": {"endpoints"}}  # on the scores
 _NO_EFFECT |= dict.fromkeys(
     ("system", "tools", "test", "split", "guarded"), True
 )  # but through the fixed prompts
+# Under another split, prompts that were trained on would give the score.
+STRUCTURAL = ("teacher.lora_rank", "student.lora_rank", "task.split")
 
 
 def text_recipe(package: str, **own: Any) -> Recipe:
@@ -34,11 +36,7 @@ def text_recipe(package: str, **own: Any) -> Recipe:
             key for key, name in params.model_names().items() if not split_endpoint(name)
         ),
         imports=lambda params: (f"{package}.steps", *SLOW_IMPORTS),
-        structural=(
-            *("teacher.model", "student.model", "teacher.lora_rank", "student.lora_rank"),
-            "task.split",  # or prompts that were trained on would give the score
-        ),
-        **own,
+        **{"structural": ("teacher.model", "student.model", *STRUCTURAL), **own},
     )
 
 

@@ -33,7 +33,8 @@ def train_on_pairs(
         return untouched(role, f"train_{role}.epochs is 0")
     if not pairs:
         return untouched(role, "there are no preference pairs")
-    lm = load(model.model, find_adapter(job, role, parent), model.max_tokens, model.int8)
+    adapter = find_adapter(job, role, parent)
+    lm = load(model.model, adapter, model.max_tokens, model.int8)
     fitting = [
         pair for pair in pairs if lm.holds(pair.prompt, (pair.chosen, pair.rejected), openings)
     ]
@@ -50,7 +51,7 @@ def train_on_pairs(
         "seed": None if in_order else job.seed(),
     }
     rate, seed = settings.learning_rate, job.seed("adapter")
-    with Tuner(lm, model.lora_rank, rate, parent, seed, job.params.processes) as tuner:
+    with Tuner(lm, model.lora_rank, rate, adapter or out, seed, job.params.processes) as tuner:
         if method == "kto":
             curve = train_kto(tuner, labelled, **shared)
         else:

@@ -48,6 +48,11 @@ def tabulate(
     return sorted(rows, key=lambda row: [*CHANGES.values(), UNKNOWN].index(str(row["change"])))
 
 
+def failed(rows: Sequence[Row]) -> list[Row]:
+    """By the candidate."""
+    return [row for row in rows if row["change"] in ("broken", "failing")]
+
+
 def count(rows: Sequence[Row]) -> dict[str, int]:
     found = Counter(row["change"] for row in rows)
     return {change: found[change] for change in CHANGES.values()}

@@ -57,6 +57,11 @@ class Draft:
         """Spent on the steps that finished, in this try and in earlier ones."""
         return sum(self._seconds.values())
 
+    @property
+    def is_begun(self) -> bool:
+        """Whether an earlier try left work that new data would make stale."""
+        return bool(self._resuming)
+
     def start(self) -> None:
         """Copy the inputs, and advance the parent."""
         say(f"Round {self.number}")

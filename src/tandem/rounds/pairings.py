@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -35,6 +36,7 @@ class Scores:
     yardstick: str
     guarded: dict[str, list[str]]
     cases: list[Row]
+    pass_mark: float  # NaN if the recipe has none
 
     def save(self, folder: Path) -> None:
         for name, value in vars(self).items():
@@ -85,6 +87,7 @@ def score(stage: Stage, pairs: Mapping[str, Pair]) -> tuple[Scores, Report]:
         result.yardstick,
         {name: result.guarded.get(same, []) for name, same in plays_as.items()},
         cases.tabulate(old, new, result.pass_mark),
+        math.nan if result.pass_mark is None else result.pass_mark,
     )
     if not stage.before.champion:
         fixed[UNTRAINED] = fixed[CHAMPION]
@@ -108,6 +111,8 @@ def _metrics(scores: Scores) -> dict[str, Any]:
     metrics |= {f"gate_level_{n}": x for n, x in enumerate(scores.levels[CANDIDATE].values(), 1)}
     if scores.cases:
         metrics |= {f"cases_{change}": x for change, x in cases.count(scores.cases).items()}
+    for role, gains in scores.trials.items():
+        metrics |= {f"{role}_trials": len(gains), f"{role}_trial_gain": sum(gains)}
     for name in scores.gate:
         metrics |= estimate(scores.fixed[name]).named(f"fixed_{name}")
     for role in ROLES:

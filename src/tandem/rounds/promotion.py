@@ -12,6 +12,8 @@ from tandem.rounds.pairings import UNTRAINED, Scores
 from tandem.rounds.stage import Stage
 from tandem.workspace import state
 
+CEILING = 0.99  # the share of held-out cases that pass, above which no gain could be told
+
 
 def judge(stage: Stage, scores: Scores, new: Pair) -> gate.Verdict:
     trained = {
@@ -58,8 +60,16 @@ def advance(
         "champion": after.champion,
         "rescored": rescored,
         "p_value": verdict.p_value,
+        "at_ceiling": int(_is_at_ceiling(scores, verdict)),
     }
     return after, Report(metrics, curve=chart, note=verdict.reason)
+
+
+def _is_at_ceiling(scores: Scores, verdict: gate.Verdict) -> bool:
+    """Rewards that differ above the pass mark may rise further, until a round gains nothing."""
+    each = [np.array(x[verdict.champion]) for x in (scores.gate, scores.fixed)]
+    may_rise = verdict.promoted and max(x.max() for x in each) > scores.pass_mark
+    return not may_rise and all(np.mean(x >= scores.pass_mark) >= CEILING for x in each)
 
 
 def _is_rescored(before: state.State, scores: Scores) -> bool:

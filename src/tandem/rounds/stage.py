@@ -26,6 +26,7 @@ from tandem.workspace.layout import (
     CACHE,
     FINGERPRINT,
     FINGERPRINT_STAGE,
+    INTAKE,
     OWN_STAGES,
     PARENT,
     STAGES,
@@ -76,7 +77,7 @@ class Round:
         parent = state.with_weights(state.training_pair(folder / PARENT), folder / START)
         places = self._cache, runtime.current().root, Pair.inside(folder / START)
         memory = folder / PARENT / state.TRAINING / MEMORY
-        job = Job(self._params, before.round + 1, name, parent, *places, memory)
+        job = Job(self._params, before.round + 1, name, parent, *places, memory, folder / INTAKE)
         shutil.rmtree(reports := folder / layout.REPORTS / name, ignore_errors=True)
         file = os.environ.get(allowance.VARIABLE)
         journal = runtime.Journal(replies={}, allowance=file and allowance.Allowance(Path(file)))

@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tandem.datasets.conversation import as_chat, as_json
@@ -13,6 +14,7 @@ from tandem.errors import BadInput
 from tandem.lm.sampling import Draw
 from tandem.serving.batching import Batcher, Order
 from tandem.serving.following import Served
+from tandem.serving.logbook import Logbook
 from tandem.serving.protocol import MODEL, Asked, Refusal
 from tandem.text.checkers import calls_in
 
@@ -22,14 +24,17 @@ _GREEDY_BELOW = 1e-4  # of the temperature, which would overflow the logits
 class Completion:
     """All but `_tell` runs in the server's own thread, so the tokenizer has only one."""
 
-    def __init__(self, served: Served, asked: Asked, batcher: Batcher) -> None:
+    def __init__(self, served: Served, asked: Asked, batcher: Batcher, logbook: Logbook) -> None:
         student, self._lm = served
         self._asked, self._loop = asked, asyncio.get_running_loop()
         self._heard, self._is_over = asyncio.Queue[int | None](), False
         self._ids: list[int] = []
         self._text, self._finish = "", ""
+        self._log = partial(
+            logbook.note, name := f"chatcmpl-{secrets.token_hex(12)}", asked.prompt()
+        )
         self._head = {
-            "id": f"chatcmpl-{secrets.token_hex(12)}",
+            "id": name,
             "created": int(time.time()),
             "model": MODEL,
             "system_fingerprint": f"round-{student.round}",
@@ -104,6 +109,7 @@ class Completion:
                 self._text = self._text[: min(stops)]
             if has_ended or stops or len(self._ids) == self._limit:
                 self._finish, self._is_over = "stop" if has_ended or stops else "length", True
+                self._log(self._text.rstrip())
                 return
             yield
         raise Refusal(500, "The model failed. The server's output says why.", "server_error")

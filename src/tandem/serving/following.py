@@ -43,8 +43,7 @@ class Follower:
         """An earlier round that someone has checked out is no rollback."""
         commit = self._workspace.git("rev-parse", "HEAD")
         if commit != self._commit and self._workspace.git.branch():
-            new, old = Student(self._workspace), self.served.student
-            if _identity(new) != _identity(old):
+            if _identity(new := Student(self._workspace)) != _identity(self.served.student):
                 self.served = self._load(new)
             self._commit = commit
 

@@ -1,14 +1,15 @@
 """What a client may ask, and the errors that it gets, in the shapes of OpenAI's API."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from starlette.responses import JSONResponse
 
 from tandem.datasets.conversation import Prompt
 from tandem.datasets.fields import read_messages, whole_prompt
 
 MODEL = "champion"
+Body = TypeVar("Body", bound=BaseModel)
 _KINDS = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
 
 
@@ -66,15 +67,21 @@ class Asked(BaseModel):
         return prompt.strip() if isinstance(prompt, str) else prompt
 
 
-def read_request(body: bytes) -> Asked:
+class Feedback(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # or a misspelt correction would be lost
+
+    id: str
+    score: float | None = Field(None, ge=0, le=1)
+    correction: JsonValue = None
+
+
+def read_body(kind: type[Body], body: bytes) -> Body:
     try:
-        asked = Asked.model_validate_json(body)
+        return kind.model_validate_json(body)
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0]) if first["loc"] else None
         raise Refusal(400, f"{name or 'body'}: {first['msg']}.", "invalid_value", name) from None
-    require_model(asked.model)
-    return asked
 
 
 def require_model(name: str) -> None:

@@ -21,7 +21,9 @@ from tandem.errors import BadInput
 from tandem.serving.batching import Batcher
 from tandem.serving.completion import Completion
 from tandem.serving.following import Follower
-from tandem.serving.protocol import MODEL, Refusal, read_request, require_model
+from tandem.serving.logbook import Logbook
+from tandem.serving.protocol import MODEL, Asked, Feedback, Refusal, read_body, require_model
+from tandem.workspace.inbox import Inbox
 from tandem.workspace.workspace import Workspace
 
 KEY = "TANDEM_API_KEY"
@@ -43,6 +45,8 @@ def opened(
 ) -> Iterator[tuple[uvicorn.Server, socket.socket]]:
     if not (key := os.environ.get(KEY, "").strip()) and not _is_loopback(host):
         raise BadInput(f"--host {host} is open to others, so set a key in the variable {KEY}.")
+    settings = workspace.current_params().inbox_settings
+    logbook = Logbook(Inbox(workspace.root, settings) if settings and settings.log else None)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=1024)
@@ -50,19 +54,22 @@ def opened(
         raise BadInput(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
     with listener, closing(Follower(workspace)) as follower, closing(Batcher()) as batcher:
         machine.use(follower.served.student.params.threads)
-        app = _application(follower, batcher, key)
+        app = _application(follower, batcher, logbook, key)
         yield uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off")), listener
 
 
-def _application(follower: Follower, batcher: Batcher, key: str) -> Starlette:
+def _application(follower: Follower, batcher: Batcher, logbook: Logbook, key: str) -> Starlette:
     about = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": "tandem"}
 
     async def complete(request: Request) -> Response:
-        asked = read_request(await _body(request))
-        completion = Completion(follower.served, asked, batcher)
+        require_model((asked := read_body(Asked, await _body(request))).model)
+        completion = Completion(follower.served, asked, batcher, logbook)
         if asked.stream:
             return StreamingResponse(completion.events(), media_type="text/event-stream")
         return JSONResponse(await completion.whole())
+
+    async def feedback(request: Request) -> Response:
+        return JSONResponse(await logbook.take(read_body(Feedback, await _body(request))))
 
     async def models(request: Request) -> Response:
         return JSONResponse({"object": "list", "data": [about]})
@@ -83,11 +90,12 @@ def _application(follower: Follower, batcher: Batcher, key: str) -> Starlette:
 
     async def unknown(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
-        message = "The routes are POST /v1/chat/completions and GET /v1/models."
+        message = "The routes are POST /v1/chat/completions, POST /v1/feedback and GET /v1/models."
         return Refusal(error.status_code, message, "unknown_url").response()
 
     routes = [
         route("chat/completions", complete, "POST"),
+        route("feedback", feedback, "POST"),
         route("models", models),
         route("models/{name}", model),
     ]

@@ -47,6 +47,13 @@ class Cases:
         self.by_prompt = {case.prompt: case for case in self._own.values()}
         self.too_long: set[Prompt] = set()  # of those that came up
 
+    def add(self, case: Case, is_trained_on: bool) -> bool:
+        """As `Division.add`."""
+        if joins := self.division.add(prompt := case.prompt, is_trained_on):
+            case.prompt = with_system(prompt, self.system)
+            self._own[prompt] = self.by_prompt[case.prompt] = case
+        return joins
+
     @property
     def attempts(self) -> list[Attempt]:
         """An empty answer for each row."""

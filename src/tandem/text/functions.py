@@ -58,6 +58,10 @@ class Function:
         found = self._batch(attempts, logged) if attempts else []
         return [self._outcome(x, y, logged) for x, y in zip(found, attempts, strict=True)]
 
+    @property
+    def takes_columns(self) -> bool:
+        return self._is_batched or not set(self._roles.values()) <= {"prompt", "text"}
+
     def require_rows(self, attempts: Sequence[Attempt]) -> None:
         """Refuse an argument that no column fills, and a row that a built-in reward cannot use."""
         if self._function in CHECKERS.values():

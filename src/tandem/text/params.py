@@ -1,5 +1,6 @@
 """Sections of params.yaml that the text recipes share."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -76,6 +77,10 @@ class TextParams(Params):
 
     def model(self, role: str) -> Any:
         return self.teacher if role == "teacher" else self.student
+
+    def base(self, role: str, adapter: Path | None) -> str:
+        """The model that an adapter is for."""
+        return str(self.model(role).model)
 
     def model_names(self) -> dict[str, str]:
         """Every model in use, by its key."""

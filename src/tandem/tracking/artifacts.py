@@ -8,14 +8,17 @@ from typing import Any
 
 from tandem.datasets.records import read_json, write_json
 from tandem.errors import Failure
+from tandem.recipes.interface import QUESTIONS
+from tandem.rounds.cases import failed
 from tandem.tracking.report import render
 from tandem.tracking.store import Store
-from tandem.tracking.summary import RoundSummary
-from tandem.workspace.layout import EPISODES, SHOW, STAGES
+from tandem.tracking.summary import HOW_TO_CORRECT, RoundSummary
+from tandem.workspace.archive import Archive
+from tandem.workspace.layout import EPISODES, ROUND, SHOW, STAGES
 
 REPORT = "report.html"
 _OWN = (REPORT, "model", "champion.*", "candidate.*", "cases.json", "*_samples.json")
-_FAILED_TRACES = 6
+_FAILED_TRACES, _HINT = 6, "to correct it"
 _SPAN_TYPES = {"teacher": "LLM", "student": "AGENT"}
 
 
@@ -31,9 +34,10 @@ def log_artifacts(store: Store, run: str, summary: RoundSummary) -> bool:
         report = render(summary, store.workspace.name, folder)
         if found := (folder / EPISODES).exists():
             kept = _delete_traces(store, run)
-            for title, episode in _episodes(summary, read_json(folder / EPISODES)).items():
+            episodes = _episodes(summary, read_json(folder / EPISODES))
+            for place, (title, episode) in enumerate(episodes.items()):
                 if (name := f"{archive.tag}, {title}") not in kept:
-                    _log_trace(store, run, summary, name, episode)
+                    _log_trace(store, run, summary, name, episode, place)
             (folder / EPISODES).unlink()
 
         tables = []
@@ -63,27 +67,37 @@ def delete_artifacts(store: Store, run: str) -> None:
 
 
 def _episodes(summary: RoundSummary, played: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Those that were played, and some cases that the candidate fails: broken ones first."""
-    episodes = {f"episode {number}": x for number, x in enumerate(played, start=1)}
-    failed = [row for row in summary.cases if row["change"] in ("broken", "failing")]
-    for number, row in enumerate(failed[:_FAILED_TRACES], start=1):
+    """The cases for people to correct, some that the candidate fails, and those it played."""
+    episodes = {
+        f"please correct {number}": {**x, "tags": {_HINT: HOW_TO_CORRECT}}
+        for number, x in enumerate(_questions(summary.archive), start=1)
+    }
+    for number, row in enumerate(failed(summary.cases)[:_FAILED_TRACES], start=1):
         turn = {"role": "student", "given": row["input"], "response": row["candidate"]}
         outcome = {"answer": row["candidate"], "reward": row["candidate_reward"], "why": row["why"]}
         episode = {"task": row["input"], "outcome": outcome, "turns": [turn], "status": "ERROR"}
         episodes[f"{row['change']} case {number}"] = episode
-    return episodes
+    return episodes | {f"episode {number}": x for number, x in enumerate(played, start=1)}
+
+
+def _questions(archive: Archive) -> list[dict[str, Any]]:
+    if not archive.metrics("feedback").get("questions"):
+        return []
+    with tempfile.TemporaryDirectory() as scratch:
+        archive.fetch(ROUND / "feedback" / QUESTIONS, file := Path(scratch, QUESTIONS))
+        return list(read_json(file))
 
 
 def _log_trace(
-    store: Store, run: str, summary: RoundSummary, name: str, episode: dict[str, Any]
+    store: Store, run: str, summary: RoundSummary, name: str, episode: dict[str, Any], place: int
 ) -> None:
-    """Outputs hold no clock times, so the spans are a millisecond apart."""
-    client, started = store.client, summary.archive.ended * 10**9
+    """Outputs hold no clock times, so all is a millisecond apart. The UI puts the latest first."""
+    client, started = store.client, summary.archive.ended * 10**9 - place * 10**6
     root = client.start_trace(
         name,
         "CHAIN",
         episode["task"],
-        tags={"round": str(summary.record.round)},
+        tags={"round": str(summary.record.round), **episode.get("tags", {})},
         experiment_id=store.experiment,
         start_time_ns=started,
         run_id=run,
@@ -109,7 +123,7 @@ def _delete_traces(store: Store, run: str) -> set[str]:
     ):
         tags = trace.info.tags
         if trace.info.assessments or any(
-            not x.startswith(("mlflow.", "tandem.")) for x in tags.keys() - {"round"}
+            not x.startswith(("mlflow.", "tandem.")) for x in tags.keys() - {"round", _HINT}
         ):
             kept.add(tags["mlflow.traceName"])
         else:

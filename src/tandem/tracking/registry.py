@@ -53,6 +53,7 @@ def register(
             input_example=[example] if example else None,
             signature=False,  # to infer one, MLflow would load the models
         )
+        _sign(model / "MLmodel")
         store.files(run).log_artifacts(str(model), MODEL)
 
     if found := find_version(store, run):
@@ -64,7 +65,34 @@ def register(
             raise
     tags = {key: str(value) for key, value in about.items()}
     source = f"{client.get_run(run).info.artifact_uri}/{MODEL}"
-    return str(client.create_model_version(name, source, run, tags).version)
+    made = str(client.create_model_version(name, source, run, tags).version)
+    client.update_model_version(name, made, _how_to_load(name, made))
+    return made
+
+
+def _sign(file: Path) -> None:
+    """Rows in and rows out, as for the type hint `list[dict[str, Any]]`.
+
+    Only under such a signature does MLflow hand nested rows on as they are.
+    """
+    from mlflow.models import Model, ModelSignature
+    from mlflow.types.schema import AnyType, ColSpec, Map, Schema
+
+    rows = Schema([ColSpec(Map(AnyType()))])
+    signed = {
+        "signature": ModelSignature(rows, rows).to_dict(),
+        "is_signature_from_type_hint": True,
+    }
+    Model.from_dict(Model.load(file).to_dict() | signed).save(file)
+
+
+def _how_to_load(name: str, number: str) -> str:
+    return (
+        "With `MLFLOW_TRACKING_URI` set to this store:\n\n```python\n"
+        "import tandem  # first, since it switches MLflow's telemetry off\nimport mlflow\n\n"
+        f'model = mlflow.pyfunc.load_model("models:/{name}/{number}")\n'
+        "print(model.predict(model.input_example))\n```"
+    )
 
 
 def crown(store: Store, version: str) -> None:
@@ -76,7 +104,8 @@ def is_marked(store: Store, run: str) -> bool:
     if (number := find_version(store, run)) is None:
         return False
     found = store.client.get_model_version(store.workspace.slug, number)
-    return bool(found.aliases or found.description or found.tags.keys() - {"round", "score"})
+    is_described = (found.description or "") not in ("", _how_to_load(found.name, number))
+    return bool(found.aliases or is_described or found.tags.keys() - {"round", "score"})
 
 
 def unregister(store: Store, run: str) -> None:

@@ -14,7 +14,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run,
 
 from tandem.credentials import without_secrets
 from tandem.seeds import derive
-from tandem.tracking.store import NAME, Store
+from tandem.tracking.store import NAME, VIEW, Store
 from tandem.tracking.summary import RoundSummary, escape
 from tandem.workspace.archive import Archive
 from tandem.workspace.history import tag_name
@@ -35,10 +35,10 @@ def find_run(store: Store, archive: Archive) -> Run | None:
 
 
 def start_run(store: Store, summary: RoundSummary) -> str:
-    """It takes over the run that shows the round's failed tries."""
+    """It takes over the run that shows the round's live curves and failed tries."""
     archive = summary.archive
     started = int(1000 * (archive.ended - summary.record.seconds))
-    return _failed_run(store, archive.tag) or create_run(
+    return _unfinished_run(store, archive.tag) or create_run(
         store, archive.tag, started, {COMMIT: archive.commit}
     )
 
@@ -64,7 +64,6 @@ def log_figures(store: Store, run: str, summary: RoundSummary) -> None:
         **{f"version/{name}": version for name, version in versions(archive.fingerprint).items()},
     }
     store.client.log_batch(run, metrics, params, [RunTag(_valid(k), x) for k, x in tags.items()])
-    describe(store, run, summary.markdown())
     store.client.log_inputs(
         run,
         [
@@ -97,14 +96,28 @@ def extend_chart(store: Store, run: str, archive: Archive) -> None:
     store.client.log_batch(run, _points("champion_", new, 1000 * archive.ended))
 
 
+def share_view(store: Store) -> None:
+    columns = ["metrics.`score`", "tags.`promoted`", "tags.`reason`", "attributes.`Dataset`"]
+    view = json.dumps({"selectedColumns": columns})
+    store.client.set_experiment_tag(store.experiment, f"mlflow.sharedViewState.{VIEW}", view)
+
+
 def log_failure(store: Store, number: int, message: str, when: float) -> None:
     """The run stays failed until a later try finishes the round, and then keeps the tag."""
     name = tag_name(number)
-    run = _failed_run(store, name) or create_run(store, name, int(1000 * when), {})
+    run = _unfinished_run(store, name) or create_run(store, name, int(1000 * when), {})
     note = f"{time.strftime('%F %R %Z', time.localtime(when))}: {message}"[:4000]
     store.client.set_tag(run, "last_failure", note)
     describe(store, run, f"**Failed** at {escape(note)}")
     store.client.set_terminated(run, "FAILED", int(1000 * when))
+
+
+def log_live(store: Store, number: int, stage: str, rows: Iterable[Mapping[str, float]]) -> None:
+    """Of a round in the making. The record's own curves follow under other names."""
+    name, now = tag_name(number), int(1000 * time.time())
+    run = _unfinished_run(store, name) or create_run(store, name, now, {})
+    store.client.update_run(run, "RUNNING")
+    store.client.log_batch(run, _points(f"live/{stage}/", rows, now))
 
 
 def describe(store: Store, run: str | None, text: str, earlier: str = "") -> None:
@@ -141,7 +154,7 @@ def create_run(store: Store, name: str, started: int, tags: dict[str, str]) -> s
     return str(store.client.create_run(store.experiment, started, tags, name).info.run_id)
 
 
-def _failed_run(store: Store, name: str) -> str | None:
+def _unfinished_run(store: Store, name: str) -> str | None:
     return next((store.revive(x) for x in store.named(name) if COMMIT not in x.data.tags), None)
 
 

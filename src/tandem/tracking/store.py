@@ -34,6 +34,7 @@ _SETTINGS = {
     "MLFLOW_ENABLE_ASYNC_TRACE_LOGGING": "false",
     "MLFLOW_RECORD_ENV_VARS_IN_MODEL_LOGGING": "false",
 }
+VIEW = "tandem"  # of the list of runs, which by default shows no metric and no tag
 NAME = "tandem.name"  # a tag on the experiment and on each run, which renaming them leaves alone
 
 
@@ -76,7 +77,8 @@ def is_server(uri: str) -> bool:
 
 def page(experiment: str, path: str) -> str:
     """A link within the UI. Without workflowType a fresh browser gets a view that shows no runs."""
-    return f"#/experiments/{experiment}/{path}?workflowType=machine_learning"
+    view = f"&viewStateShareKey={VIEW}" * (path == "runs")
+    return f"#/experiments/{experiment}/{path}?workflowType=machine_learning{view}"
 
 
 @contextmanager

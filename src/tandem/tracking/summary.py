@@ -15,9 +15,12 @@ from tandem.recipes.interface import ROLES
 from tandem.rounds import cases, gate
 from tandem.workspace.archive import Archive
 from tandem.workspace.history import History, Record
-from tandem.workspace.layout import ROUND, STAGES, USERS
+from tandem.workspace.layout import INTAKE_STAGE, ROUND, STAGES, USERS
 
 _SHOWN_ROUNDS, _SHOWN_ADVICE, _SHOWN_CHANGES = 7, 3, 20
+_REPORT = "The full report is under Artifacts, as report.html."
+_PRUNED = "This round was pruned, so its report, traces and model are gone. Its figures stay."
+HOW_TO_CORRECT = "Open the trace, then Assessments, and add an expectation with the right answer."
 _DATASETS = {
     "teacher-preferences": ROUND / "preferences/teacher",
     "student-preferences": ROUND / "preferences/student",
@@ -57,6 +60,8 @@ class RoundSummary:
         found = {
             "Did it help?": self._helped(),
             "Which cases changed?": cases.in_words(self._counts) if self._counts else "",
+            "What came in?": self.archive.details(INTAKE_STAGE)["note"],
+            "How can you help?": self._request(),
             "Which model improved?": " ".join(filter(None, [*map(self._gain, ROLES), *notes])),
             f"Why was it {'promoted' if self.record.promoted else 'refused'}?": self.record.reason,
             "On which data?": f"{sizes and f'Counts: {sizes}. '}Hashes in DVC: {hashes}.",
@@ -85,24 +90,34 @@ class RoundSummary:
             if name in _DATASETS or int(entry["size"])
         ]
 
-    def markdown(self) -> str:
-        parts = [f"**{question}** {escape(answer)}" for question, answer in self.answers().items()]
+    def markdown(self, afterwards: str, is_pruned: bool) -> str:
+        found = {"What came later?": afterwards} if afterwards else {}
+        found |= self.answers()
+        parts = [f"**{question}** {escape(answer)}" for question, answer in found.items()]
         if self.advice:
             rows = [row.values() for row in self.advice[:_SHOWN_ADVICE]]
             header = [key.replace("_", " ") for key in self.advice[0]]
             parts += ["**What did the teacher say before and after?**", table(header, rows)]
-        return "\n\n".join([*parts, "The full report is under Artifacts, as report.html."])
+        return "\n\n".join([*parts, _PRUNED if is_pruned else _REPORT])
 
     def _helped(self) -> str:
         record, before = self.record, self.archive.metrics("promote").get("previous_score")
         now = with_interval(record.score, record.low, record.high)
         if record.promoted:
-            text = f"Yes, this is the new champion. The score went from {number(before)} to {now}."
+            change = f"On the fixed cases the score went from {number(before)} to {now}."
+            text = f"Yes, this is the new champion. {change}"
         else:
-            text = f"No. The champion is still round {record.champion}, with {now}."
+            text = (
+                f"No. The champion is still round {record.champion}, with {now} on the fixed cases."
+            )
         if record.rescored:
             text += " The cases or the reward changed, so the old champion was scored again."
         return text
+
+    def _request(self) -> str:
+        count = self.archive.metrics("feedback").get("questions")
+        lead = f"The first {count} traces are the cases most worth a correction."
+        return f"{lead} {HOW_TO_CORRECT} The next round learns from it." if count else ""
 
     def _usage(self) -> str:
         stages = list(map(self.archive.metrics, STAGES))
@@ -114,14 +129,29 @@ class RoundSummary:
     def _gain(self, role: str) -> str:
         if self.archive.metrics(f"train_{role}").get("steps") == 0:
             return ""  # that stage's note says why it was not trained
+        if (trials := self._evaluation.get(f"{role}_trials")) is not None:
+            gained = self._evaluation[f"{role}_trial_gain"]
+            return (
+                f"The {role} has no part in the score. At its own job, on {trials:,} of the gate's "
+                f"cases, it made {gained:+g} on its parent."
+            )
         gain, low, high = self._estimate(f"{role}_gain")
         if gain is None or low is None or high is None:
             return f"The {role}'s scores are not finite."
         verdict = "improved" if low > 0 else "got worse" if high < 0 else "did not clearly change"
-        return f"The {role} {verdict}: {gain:+.3f} ({low:+.3f} to {high:+.3f})."
+        return f"The {role} {verdict} on the fixed cases: {gain:+.3f} ({low:+.3f} to {high:+.3f})."
 
     def _estimate(self, name: str) -> tuple[float | None, ...]:
         return tuple(self._evaluation.get(name + end) for end in ("", "_low", "_high"))
+
+
+def afterwards(history: History, number: int) -> str:
+    """The rollbacks that set a round's work aside."""
+    return " ".join(
+        f"After round {x.after}, the champion was rolled back to round {x.to}."
+        for x in history.rollbacks
+        if number in history.undone(x)
+    )
 
 
 def overview(history: History, chart: str) -> str:

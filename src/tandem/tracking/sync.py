@@ -10,10 +10,12 @@ from tandem.errors import Failure, explain, require_space
 from tandem.params import Keep
 from tandem.progress import say
 from tandem.tracking import artifacts, registry, runs
+from tandem.tracking.assessments import assessed
 from tandem.tracking.store import Store, open_store, page
-from tandem.tracking.summary import RoundSummary, overview
+from tandem.tracking.summary import RoundSummary, afterwards, overview
 from tandem.workspace.archive import Archive
-from tandem.workspace.history import History, Record
+from tandem.workspace.history import History
+from tandem.workspace.inbox import Arrival
 from tandem.workspace.layout import FAILURE, MARKER
 from tandem.workspace.outcome import fetch_outcome
 from tandem.workspace.retention import kept_rounds
@@ -41,6 +43,11 @@ def catch_up(workspace: Workspace, thorough: bool = False) -> str:
         return store.experiment
 
 
+def assessments(workspace: Workspace) -> list[Arrival]:
+    with _opened(workspace, "People's feedback in MLflow cannot be read.") as store:
+        return list(assessed(store))
+
+
 def prune_runs(workspace: Workspace, keep: Keep, dry_run: bool) -> list[int]:
     """Delete the artifacts, traces and model versions of the rounds that are not kept."""
     history = workspace.history()
@@ -56,11 +63,12 @@ def prune_runs(workspace: Workspace, keep: Keep, dry_run: bool) -> list[int]:
             registry.unregister(store, run)
             artifacts.delete_artifacts(store, run)
             store.client.set_tag(run, _FILES, "pruned")
+            _describe(store, run, history, found[run], "pruned")
         return sorted(found.values())
 
 
 @contextmanager
-def _opened(workspace: Workspace) -> Iterator[Store]:
+def _opened(workspace: Workspace, problem: str = "MLflow is not up to date.") -> Iterator[Store]:
     try:
         with open_store(workspace) as store:
             yield store
@@ -69,7 +77,7 @@ def _opened(workspace: Workspace) -> Iterator[Store]:
         cause = explain(error)
         if "not a database" in cause or "malformed" in cause:
             cause += " Move mlflow.db and mlruns away, and 'tandem sync' builds them again."
-        raise Failure(f"MLflow is not up to date. {cause}") from error
+        raise Failure(f"{problem} {cause}") from error
 
 
 def _logged(store: Store, history: History) -> int | None:
@@ -106,13 +114,14 @@ def _log_rounds(store: Store, history: History, thorough: bool) -> None:
     logged = 0 if thorough else before
     kept = kept_rounds(history, Keep(**workspace.last_params().get("keep") or {}))
     chart = runs.champion_run(store)
+    runs.share_view(store)
     pending = [record for record in history.rounds if record.round > logged]
     for record in pending:
         if len(pending) > 1:
             say(f"    MLflow: round {record.round}")
         archive = Archive(workspace.root, record.round)
         runs.extend_chart(store, chart.info.run_id, archive)
-        _log_round(store, archive, record, record.round in kept)
+        _log_round(store, archive, history, record.round in kept)
         if record.round > before:
             client.set_experiment_tag(store.experiment, _LOGGED, f"{record.round} {archive.commit}")
     if history.restored is not None:
@@ -120,9 +129,13 @@ def _log_rounds(store: Store, history: History, thorough: bool) -> None:
             store.experiment, _LOGGED, f"{history.last} {history.rollbacks[-1].commit}"
         )
 
+    for number in {n for x in history.rollbacks if x.after >= logged for n in history.undone(x)}:
+        if found := runs.find_run(store, Archive(workspace.root, number)):
+            _describe(store, found.info.run_id, history, number, found.data.tags.get(_FILES, ""))
+
     if history.champion:  # after a rollback its files may have to come back
         archive = Archive(workspace.root, history.champion)
-        run = _log_round(store, archive, history.record(history.champion), with_files=True)
+        run = _log_round(store, archive, history, with_files=True)
     else:  # the untrained pair has no run of its own
         archive, run = Archive(workspace.root, history.last), chart.info.run_id
     version = registry.find_version(store, run)
@@ -141,8 +154,9 @@ def _log_rounds(store: Store, history: History, thorough: bool) -> None:
     client.set_terminated(chart.info.run_id, end_time=chart.info.start_time)
 
 
-def _log_round(store: Store, archive: Archive, record: Record, with_files: bool) -> str:
+def _log_round(store: Store, archive: Archive, history: History, with_files: bool) -> str:
     """Add what the round's run lacks, and return its id."""
+    record = history.record(archive.number)
     found, summary = runs.find_run(store, archive), RoundSummary(archive, record)
     run = store.revive(found) if found else runs.start_run(store, summary)
     if not found or found.info.status != "FINISHED":
@@ -159,5 +173,12 @@ def _log_round(store: Store, archive: Archive, record: Record, with_files: bool)
             store, run, archive, record.round, record.score, partial(fetch_outcome, archive)
         )
     store.client.set_tag(run, _FILES, files)
+    _describe(store, run, history, record.round, files)
     store.client.set_terminated(run, end_time=1000 * archive.ended)
     return run
+
+
+def _describe(store: Store, run: str, history: History, number: int, files: str) -> None:
+    """With what has happened since the round."""
+    summary = RoundSummary(Archive(store.workspace.root, number), history.record(number))
+    runs.describe(store, run, summary.markdown(afterwards(history, number), files == "pruned"))

@@ -77,6 +77,10 @@ class History:
         reign = [record.score for record in self.rounds if record.champion == self.champion]
         return reign[-1] if self.champion else self.baseline
 
+    def undone(self, rollback: Rollback) -> list[int]:
+        """The rounds whose champions it set aside."""
+        return [x.round for x in self.rounds if rollback.to < x.round <= rollback.after]
+
     def record(self, number: int) -> Record:
         for record in self.rounds:
             if record.round == number:

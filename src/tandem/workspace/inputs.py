@@ -23,10 +23,10 @@ _LITTER = ("__pycache__", "*.pyc", ".DS_Store", ".ipynb_checkpoints", ".*_cache"
 # Lines that are added to any that the workspace has.
 RULES = {
     _GITIGNORE: (
-        *("/parent", "/round/", "/.tandem/", "/mlflow.db*", "/mlruns/", "/dvc_plots/"),
+        *("/parent", "/round/", "/.tandem/", "/mlflow.db*", "/mlruns/", "/dvc_plots/", "/inbox/"),
         *("/champion.*", "/compare.png", "/round-*.html", *_LITTER, *credentials.NAMES),
     ),
-    _DVCIGNORE: ("/.tandem", "/mlruns", *_LITTER, *credentials.NAMES),
+    _DVCIGNORE: ("/.tandem", "/mlruns", "/inbox", *_LITTER, *credentials.NAMES),
     Path(".gitattributes"): ("* -text",),  # changed line endings would change DVC's hashes
 }
 

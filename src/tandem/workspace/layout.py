@@ -12,9 +12,9 @@ STAGES = (
     "evaluate",
     "promote",
 )
-# These two come first, and compute nothing in most rounds.
-FINGERPRINT_STAGE, START_STAGE = "fingerprint", "warm_start"
-OWN_STAGES = (FINGERPRINT_STAGE, START_STAGE, *STAGES)
+# These come first, and compute nothing in most rounds.
+FINGERPRINT_STAGE, START_STAGE, INTAKE_STAGE = "fingerprint", "warm_start", "intake"
+OWN_STAGES = (FINGERPRINT_STAGE, START_STAGE, INTAKE_STAGE, *STAGES)
 
 PARAMS = Path("params.yaml")
 MARKER = Path("workspace.json")
@@ -23,7 +23,7 @@ PARENT = Path("parent")  # the output of the last round's `promote`
 PARENT_POINTER = Path("parent.dvc")
 PIPELINE, LOCK = Path("dvc.yaml"), Path("dvc.lock")
 ROUND = Path("round")  # a folder of data or weights for each stage, kept by DVC
-START, OUTCOME = ROUND / START_STAGE, ROUND / "promote"
+START, INTAKE, OUTCOME = ROUND / START_STAGE, ROUND / INTAKE_STAGE, ROUND / "promote"
 # The outcome that the next round starts from. `dvc repro` leaves it alone, so `dvc gc` spares it.
 KEPT, KEPT_POINTER = ROUND / "outcome", Path("outcome.dvc")
 REPORTS = Path("reports")  # a folder of metrics for each stage, kept by git
@@ -44,6 +44,7 @@ FLOW = Path("flows/rounds.py")
 ARMS, CURVES = Path("arms.yaml"), Path("compare.png")  # what `tandem compare` reads and draws
 
 TASK, DATA = USERS = (Path("task"), Path("data"))  # the user's code and data
+INBOX, TAKEN = Path("inbox"), DATA / "intake"  # logs that wait, and what rounds took from them
 TEMPLATE = (PIPELINE, Path("stages"), FLOW.parent)  # what `init` copies
 REQUIRED = (PARAMS, *TEMPLATE, *USERS)
 

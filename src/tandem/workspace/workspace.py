@@ -14,7 +14,7 @@ from tandem.cluster.connection import require_ray
 from tandem.datasets.records import file_to_write, read_json
 from tandem.errors import BadInput
 from tandem.lm.hub import find_revision, folder_of
-from tandem.params import ParamsFile
+from tandem.params import Params, ParamsFile
 from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Pair
 from tandem.users import working_in
@@ -82,7 +82,15 @@ class Workspace:
                 for x in (state.TRAINING, state.CHAMPION)
             )
             places = (self.root / CACHE, self.root, Pair.inside(start))
-            job = Job(params, self.last_round(), "play", training, *places)
+            job = Job(
+                params,
+                self.last_round(),
+                "play",
+                training,
+                *places,
+                None,
+                self.root / layout.INTAKE,
+            )
             recipe.steps.play(job, champion, target)
         return target
 
@@ -110,6 +118,9 @@ class Workspace:
 
     def last_round(self) -> int:
         return max(round_numbers(self.git), default=0)
+
+    def current_params(self) -> Params:
+        return resolve(ParamsFile.read(self.root / PARAMS), self.root)[1]
 
     def last_params(self) -> ParamsFile:
         """The parameters of the last round; before the first, those on disk."""

@@ -14,7 +14,7 @@ from tandem.learning.statistics import known_mean
 from tandem.lm.model import load
 from tandem.lm.tree import Tokens
 from tandem.lm.tuner import Tuner
-from tandem.progress import Ticker
+from tandem.progress import Ticker, plot
 from tandem.recipes.adapters import find_adapter
 from tandem.recipes.guided import warm_start
 from tandem.recipes.guided.algorithms import Mode, mode_of
@@ -55,7 +55,7 @@ class Trainer:
                 cases = list(islice(queue, settings.episodes))
                 episodes = self.collector.collect(mode, cases, step)
                 row = self._describe(mode, episodes) | self.learn(mode, episodes, step)
-                curve.append({"step": step * settings.episodes, **row})
+                plot(curve, {"step": step * settings.episodes, **row})
                 self._iteration += 1
                 ticker.tick(step, f"{mode.name}, reward {row['reward']:.3f}")
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from tandem.learning.gae import gae
 from tandem.learning.optimizer import descend
 from tandem.learning.ppo import clipped_loss
-from tandem.progress import Ticker
+from tandem.progress import Ticker, plot
 from tandem.recipes.subgoals.curriculum import Course
 from tandem.recipes.subgoals.episodes import shards
 from tandem.recipes.subgoals.params import TrainStudent
@@ -72,14 +72,15 @@ def train_ppo(
         if ended := list(islice(course.successes.values(), episodes_before, None)):
             success = float(np.mean(ended))
         stretches = int((batch.terminated | batch.truncated).sum())
-        curve.append(
+        plot(
+            curve,
             {
                 "step": done,
                 "reward": success,
                 "subgoals_met": int(batch.met.sum()) / max(stretches, 1),
                 "value_loss": value_loss.item(),
                 "entropy": spread.item(),
-            }
+            },
         )
         ticker.tick(done, f"success {success:.2f}")
     return curve

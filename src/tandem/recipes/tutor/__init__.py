@@ -5,17 +5,24 @@
 
 from typing import Any
 
-from tandem.recipes.texts import text_recipe
+from tandem.recipes.texts import STRUCTURAL, text_recipe
 from tandem.recipes.tutor.checks import check
 from tandem.recipes.tutor.params import JUDGES, TutorParams
 
 _FROZEN: dict[str, Any] = {"feedback.rl": False, "task.warm_start.teacher_epochs": 0}
 _ALONE = _FROZEN | {"feedback.cases": 0}
+_ARMS = {
+    "mutual": {"feedback.rl": True},
+    "frozen": _FROZEN,
+    "alone": _ALONE,
+    "sft": _ALONE | {"rollouts.prompts": 0, "train_student.steps": 0},
+}
 
 RECIPE = text_recipe(
     __name__,
     schema=TutorParams,
     check=check,
+    structural=STRUCTURAL,
     warm_start=lambda params: params.task.examples,
     sources=lambda params: tuple(params.task.all_sources()),
     datasets=(
@@ -36,10 +43,7 @@ RECIPE = text_recipe(
         "evaluate.repairs": 4,
     },
     arms=lambda params: {
-        "mutual": {"feedback.rl": True},
-        "frozen": _FROZEN,
-        "alone": _ALONE,
-        "sft": _ALONE | {"rollouts.prompts": 0, "train_student.steps": 0},
+        name: {"feedback.questions": 0, **settings} for name, settings in _ARMS.items()
     },
     counted=("attempts", "corrections"),
     unit="answers",

@@ -9,9 +9,10 @@ from tandem.datasets.records import Preference
 from tandem.recipes.tutor.memory import Memory, pick
 from tandem.recipes.tutor.nearest import in_runs
 from tandem.recipes.tutor.prompts import Solved
-from tandem.recipes.tutor.records import Advantage, Judged, Rehearsal
+from tandem.recipes.tutor.records import Advantage, Judged, Progress, Rehearsal
 from tandem.recipes.tutor.selection import groups, is_right, telling
 from tandem.recipes.tutor.task import Course
+from tandem.seeds import derive
 
 RUN = 4  # similar pairs of the teacher's that are one conversation, and by default one batch
 
@@ -26,13 +27,24 @@ def advantages(attempts: Sequence[Judged]) -> Iterator[Advantage]:
                 yield Advantage(prompt, attempt.text, attempt.clipped, advantage)
 
 
+def dislikes(course: Course, attempts: Sequence[Judged], number: int) -> Iterator[Advantage]:
+    """A thumb down has no better answer beside it. It counts while it is new, or still deserved."""
+    still = {(x.prompt, x.text) for x in attempts}
+    for x in course.people.rated(0):
+        is_due = x.round == number or (x.prompt, x.answer) in still
+        if is_due and not course.cases.division.holds_out(x.prompt):
+            yield Advantage(x.prompt, x.answer, False, -1.0)
+
+
 def rehearsals(examples: Sequence[Solved], memory: Memory, number: int) -> Iterator[Rehearsal]:
     """What the student fails comes up four times as often as what it has mastered, and what is new
     three times as often again. A doubtful answer comes up less.
     """
     given = {example.prompt for example in examples}
     for prompt, answer in examples:
-        yield Rehearsal(prompt, answer, 4 - 3 * (memory[prompt].success if prompt in memory else 1))
+        known = memory.get(prompt, Progress(prompt, success=1))
+        is_new = (known.found_by, known.since) == ("person", number)
+        yield Rehearsal(prompt, answer, (4 - 3 * known.success) * (3 if is_new else 1))
     for x in memory.values():
         if x.answer and x.prompt not in given:
             weight = (4 - 3 * x.success) * (3 if x.since == number else 1) * math.sqrt(x.trust)
@@ -56,6 +68,17 @@ def due_repairs(memory: Memory, at_least: int) -> tuple[list[Preference], Memory
         for x in due
     ]
     return pairs, memory | {x.prompt: replace(x, missed="") for x in due}
+
+
+def lessons(course: Course, solved: Sequence[Solved], seed: int) -> list[Rehearsal]:
+    """For a teacher's warm start, in batches that are each one run of similar cases."""
+    warm = course.task.warm_start
+    cases = [solved[i] for i in pick([1.0] * len(solved), warm.examples, seed)]
+    epochs = warm.teacher_epochs if len(cases) > course.params.teacher.nearest else 0
+    size = min(warm.batch_prompts, len(cases)) or 1
+    whole = len(cases) // size * size
+    runs = [x for n in range(epochs) for x in in_runs(cases, size, derive(seed, n))[:whole]]
+    return [Rehearsal(course.brief(x.prompt, others), x.answer, 1.0) for x, others in runs]
 
 
 def teacher_pairs(course: Course, repairs: Sequence[Preference], seed: int) -> list[Preference]:

@@ -50,15 +50,15 @@ def _write(job: Job[TutorParams], folder: Path | None, prompts: Sequence[Prompt]
 
 
 def cases_in(job: Job[TutorParams], source: str) -> list[Case]:
-    return Course(job.params, job.cache).cases_in(source)
+    return Course.of(job).cases_in(source)
 
 
 def grade(job: Job[TutorParams], written: Sequence[tuple[Case, str]]) -> list[Outcome]:
-    return Course(job.params, job.cache).grade(written)
+    return Course.of(job).grade(written)
 
 
 def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Evaluation:
-    params, course = job.params, Course(job.params, job.cache)
+    params, course = job.params, Course.of(job)
     fixed, gate = (
         course.fixed(job.start_folder),
         course.gate(params.evaluate.gate_prompts, job.seed()),
@@ -72,6 +72,7 @@ def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Eva
         for part in (0, 1)
     )
     announce(on_fixed)
+    guarded = {x: _guarded(job, course, x) for x in students}
     scored, tested = known[new.student]
     failures = [x for x in tested if x.is_wrong]
     teacher, gains, samples = _trial(job, course, new, failures[: params.evaluate.repairs])
@@ -87,11 +88,9 @@ def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Eva
         trials={"teacher": gains},
         results={name: _results(course, known[x.student][0]) for name, x in pairs.items()},
         pass_mark=params.task.verified,
-        guarded={name: _guarded(job, course, x.student) for name, x in pairs.items()},
+        guarded={name: guarded[x.student] for name, x in pairs.items()},
         metrics={
             **mean_metrics(course.reward(scored), "reward_"),
-            "teacher_trials": len(gains),
-            "more_repairs": sum(gains),
             "abstained": abstained + more,
             "too_long": len(course.cases.too_long),
         },
@@ -135,6 +134,7 @@ def _trial(
             "new_says": after[i].text,
         }
         for i in sorted(range(len(gains)), key=lambda i: -abs(gains[i]))
+        if failures[i].prompt not in course.people.requests  # since samples go into git
     ]
     asked = [briefed(x.prompt, course.notes) for x in after]
     texts = [Written(x.text, x.clipped) for x in after]

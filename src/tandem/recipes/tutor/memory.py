@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tandem.datasets.conversation import Prompt, request_in
+from tandem.datasets.logs import Heard
 from tandem.datasets.records import read_records, write_records
 from tandem.recipes.tutor.prompts import Solved
 from tandem.recipes.tutor.records import Attempt, Progress
@@ -26,13 +27,31 @@ def recall(course: Course, folder: Path | None) -> Memory:
     for prompt in (case.prompt for case in course.cases.whole("training")):
         if found := known.get(prompt) or known.get(request_in(prompt)):
             memory[prompt] = replace(found, prompt=prompt)
+    for said in course.people.corrections.values():
+        _take(memory, course, said, said.correction)
     kept = [Attempt(x.prompt, x.answer, False) for x in memory.values() if x.answer]
     for x in course.judge(kept):
         if x.verified:
             memory[x.prompt] = replace(memory[x.prompt], trust=1.0, reward=x.reward or 0.0)
         elif x.reward is not None or memory[x.prompt].trust == 1:
             memory[x.prompt] = Progress(x.prompt)
+    for said in course.people.rated(1):
+        if said.prompt not in memory or memory[said.prompt].trust < 1:
+            _take(memory, course, said, said.answer)
     return memory
+
+
+def _take(memory: Memory, course: Course, said: Heard, answer: str) -> None:
+    """A person's answer. If it replaces the teacher's, the teacher learns from that too."""
+    known = memory.get(said.prompt, Progress(said.prompt))
+    if (known.answer, known.trust) != (answer, 1) and not course.cases.division.holds_out(
+        said.prompt
+    ):
+        missed = known.answer if known.found_by == "teacher" else known.missed
+        found = replace(known, answer=answer, trust=1.0, reward=max(1, course.task.verified))
+        memory[said.prompt] = replace(
+            found, found_by="person", since=said.round, success=0.0, missed=missed
+        )
 
 
 def keep(memory: Memory, folder: Path) -> None:

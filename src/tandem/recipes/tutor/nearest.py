@@ -44,6 +44,24 @@ def in_runs(solved: Sequence[Solved], size: int, seed: int) -> list[tuple[Solved
     ]
 
 
+def covering(prompts: Sequence[Prompt], known: Sequence[Prompt], count: int) -> list[Prompt]:
+    """Each pick brings the prompts as much nearer to a known or picked one as it can.
+
+    So a common kind with no known case comes first, and no kind comes twice before the others.
+    """
+    if not prompts:
+        return []
+    likeness = ((ours := _vectors(prompts)) @ ours.T).toarray()
+    near = (ours @ _vectors(known).T).max(axis=1).toarray()[:, 0] if known else 0 * likeness[0]
+    picked: list[int] = []
+    for _ in range(min(count, len(prompts))):
+        gains = (likeness - near).clip(0).sum(1)
+        gains[picked] = -1
+        picked.append(int(gains.argmax()))
+        near = np.maximum(near, likeness[picked[-1]])
+    return [prompts[i] for i in picked]
+
+
 def _vectors(prompts: Iterable[Prompt]) -> Any:
     vectors = HashingVectorizer(analyzer="char", ngram_range=(3, 5), alternate_sign=False)
     return vectors.transform(map(request_in, prompts))

@@ -1,12 +1,15 @@
 """The recipe's sections of params.yaml. The defaults and their comments are in that file."""
 
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
 
+from tandem.datasets.records import read_json
 from tandem.judging.settings import Panel
 from tandem.lm.endpoint import Endpoints
-from tandem.params import Count, CountOrZero, Positive, Section, Weight
+from tandem.lm.hub import split_name
+from tandem.params import Count, CountOrZero, InboxSettings, Positive, Section, Weight
 from tandem.text.checkers import CHECKERS
 from tandem.text.params import Feedback, HeldOut, OnPairs, TextModel, TextParams, TextTask
 
@@ -65,6 +68,7 @@ class Rollouts(Section):
 class Corrections(Feedback):
     cases: CountOrZero
     min_pairs: Count
+    questions: int = Field(ge=0, le=500)
 
 
 class Preferences(Section):
@@ -93,10 +97,24 @@ class TutorParams(TextParams):
     train_teacher: OnPairs
     train_student: TrainStudent
     evaluate: Evaluate
+    inbox: InboxSettings
+
+    @property
+    def inbox_settings(self) -> InboxSettings:
+        return self.inbox
 
     @property
     def tools(self) -> str | None:
         return self.task.tools
+
+    def base(self, role: str, adapter: Path | None) -> str:
+        """The user may have named another since."""
+        name, revision = split_name(named := super().base(role, adapter))
+        config = read_json(adapter / "adapter_config.json") if adapter else {}
+        was, then = config.get("base_model_name_or_path") or name, config.get("revision")
+        if was == name and (then == revision or None in (then, revision)):
+            return named
+        return f"{was}@{then}" if then else str(was)
 
     def model_names(self) -> dict[str, str]:
         judges = self.task.panel.models if self.task.panel and self.task.reward == JUDGES else []

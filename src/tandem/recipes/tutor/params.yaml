@@ -53,6 +53,7 @@ feedback:
   rl: true                  # false freezes the teacher, as its warm start left it
   cases: 160                # that the teacher answers; one that it failed before counts as four
   min_pairs: 40             # the teacher trains once so many of its mistakes have a right answer
+  questions: 8              # unsolved cases that are put first in MLflow, for a person to correct
 
 preferences:
   teacher_pairs: 64         # at most
@@ -83,7 +84,11 @@ promote:
   max_drift_from_start: 8.0
   max_collapse: 0.9         # 1 is a wholly degenerate model
 
-# No result depends on the last three sections, so changing them reruns nothing.
+# No stage reads the last four sections, so changing them reruns nothing.
+inbox:
+  log: true                 # whether `tandem serve` logs requests, for the next round to learn from
+  filter: null              # module:function, which changes or drops each row before it is stored
+
 cluster:
   address: null             # of a Ray cluster: HOST:PORT, or ray://HOST:PORT from outside it
   workers: null             # at most; null for as many as fit, each with `threads` CPUs

@@ -37,7 +37,7 @@ class Progress:
     answer: str = ""  # the one to learn
     trust: float = 0.0  # in it, as in a correction
     reward: float = 0.0  # if it is verified
-    found_by: str = ""  # student or teacher
+    found_by: str = ""  # student, teacher or person
     since: int = 0  # the round that found it
     success: float = 0.0  # the share of the student's last attempts that were right
     tries: int = 0  # rounds in which the student attempted the case

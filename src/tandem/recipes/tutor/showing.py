@@ -20,7 +20,7 @@ SHOWN = 6
 
 def play(job: Job[TutorParams], pair: Pair, out: Path) -> list[Episode]:
     """Some of the fixed cases, as round 0's student answered them and as this one does."""
-    course = Course(job.params, job.cache)
+    course = Course.of(job)
     prompts = course.fixed(job.start_folder)
     before, after = (answers(job, course, x, prompts)[:SHOWN] for x in (None, pair.student))
     pages = [

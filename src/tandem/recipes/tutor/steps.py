@@ -1,24 +1,26 @@
 """One round of the recipe, from top to bottom."""
 
 import math
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from tandem.datasets.records import Preference, read_records, write_records
+from tandem.datasets.records import Preference, read_records, write_json, write_records
 from tandem.learning.statistics import known_mean
-from tandem.lm.model import load
+from tandem.lm.model import if_filled, load
 from tandem.lm.sampling import Request, sample
 from tandem.lm.scoring import Question
 from tandem.lm.tuner import Tuner
 from tandem.params import Imitation
-from tandem.recipes.adapters import find_adapter, frozen, write_untrained
-from tandem.recipes.interface import MEMORY, Job, Pair, Report, untouched
+from tandem.recipes.adapters import find_adapter, frozen, is_outdated, write_untrained
+from tandem.recipes.interface import MEMORY, QUESTIONS, Job, Pair, Report, untouched
 from tandem.recipes.texts import fix_cases, left_out
 from tandem.recipes.training import train_on_pairs
 from tandem.recipes.tutor import datasets, learning, selection
+from tandem.recipes.tutor.asking import questions
 from tandem.recipes.tutor.evaluation import cases_in, evaluate, grade
 from tandem.recipes.tutor.feedback import consult
-from tandem.recipes.tutor.memory import FILE, keep, pick, promise, recall
-from tandem.recipes.tutor.nearest import in_runs
+from tandem.recipes.tutor.intake import intake
+from tandem.recipes.tutor.memory import FILE, keep, pick, promise, recall, solved
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.records import Advantage, Attempt, Correction, Judged, Progress, Rehearsal
 from tandem.recipes.tutor.showing import play, predictor
@@ -32,6 +34,7 @@ __all__ = [
     "evaluate",
     "feedback",
     "grade",
+    "intake",
     "play",
     "predictor",
     "preferences",
@@ -46,6 +49,7 @@ __all__ = [
 ATTEMPTS, CORRECTIONS, REPAIRS = "attempts.parquet", "corrections.parquet", "repairs.parquet"
 ANSWERS, REHEARSALS = "answers.parquet", "rehearsals.parquet"
 SAMPLES = 8  # of each dataset
+_NEW_BASE = "The {} has a new base model, which learned from the answers so far."
 _NO_LEAD = (
     " On held-out cases the teacher does no better than the student, so it gave no answers that "
     "the reward cannot check."
@@ -53,7 +57,7 @@ _NO_LEAD = (
 
 
 def warm_start(job: Job[TutorParams], out: Pair) -> Report:
-    params, course = job.params, Course(job.params, job.cache)
+    params, course = job.params, Course.of(job)
     fix_cases(lambda: course.cases, out)
     warm, seed = params.task.warm_start, derive(params.seed, "warm start")
     examples = [course.examples[i] for i in pick([1.0] * len(course.examples), warm.examples, seed)]
@@ -63,19 +67,22 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
     settings = Imitation(steps=steps, batch_prompts=size, learning_rate=warm.learning_rate)
     too_long = teach(params.student, own, settings, seed, out.student)
 
-    epochs = warm.teacher_epochs if len(examples) > params.teacher.nearest else 0
-    whole = len(examples) // size * size  # so that each batch is one run
-    runs = [x for n in range(epochs) for x in in_runs(examples, size, derive(seed, n))[:whole]]
-    shown = [Question(course.brief(x.prompt, others), (x.answer,)) for x, others in runs]
-    rate = warm.teacher_learning_rate
-    settings = Imitation(steps=len(shown) // size, batch_prompts=size, learning_rate=rate)
-    too_long += teach(params.teacher, shown, settings, seed, out.teacher, in_order=True)
+    if not if_filled(out.student):  # an adapter names its base, which the user may later change
+        write_untrained(job, "student", out.student)
+    too_long += _teach(job, datasets.lessons(course, course.examples, seed), out.teacher)
     return Report({"examples": len(examples), "too_long": too_long})
+
+
+def _teach(job: Job[TutorParams], lessons: list[Rehearsal], out: Path) -> int:
+    warm, shown = job.params.task.warm_start, [Question(x.prompt, (x.answer,)) for x in lessons]
+    size, rate = min(warm.batch_prompts, len(shown)) or 1, warm.teacher_learning_rate
+    settings = Imitation(steps=len(shown) // size, batch_prompts=size, learning_rate=rate)
+    return teach(job.params.teacher, shown, settings, job.seed("teacher"), out, in_order=True)
 
 
 def rollouts(job: Job[TutorParams], out: Path) -> Report:
     """The student attempts each of some cases several times, or once if the reward cannot tell."""
-    course, settings = Course(job.params, job.cache), job.params.rollouts
+    course, settings = Course.of(job), job.params.rollouts
     memory, cases = recall(course, job.memory), course.cases.draw("training", seed=job.seed())
     promises = [promise(memory.get(case.prompt, Progress(case.prompt))) for case in cases]
     requests = []
@@ -102,7 +109,7 @@ def rollouts(job: Job[TutorParams], out: Path) -> Report:
 
 def feedback(job: Job[TutorParams], rollouts: Path, out: Path) -> Report:
     """The reward judges the attempts, and then the teacher's answers to their cases."""
-    course, settings = Course(job.params, job.cache), job.params.feedback
+    course, settings = Course.of(job), job.params.feedback
     attempts = course.judge(read_records(rollouts / ATTEMPTS, Attempt))
     before = recall(course, job.memory)
     tried = selection.after_attempts(before, attempts, job.round)
@@ -116,6 +123,7 @@ def feedback(job: Job[TutorParams], rollouts: Path, out: Path) -> Report:
     write_records(out / CORRECTIONS, Correction, corrections)
     write_records(out / REPAIRS, Preference, repairs)
     keep(memory, out / MEMORY)
+    write_json(out / QUESTIONS, asked := list(map(asdict, questions(job, course, memory))))
     had, with_student, now = (
         sum(bool(x.answer) for x in y.values()) for y in (before, tried, memory)
     )
@@ -139,33 +147,48 @@ def feedback(job: Job[TutorParams], rollouts: Path, out: Path) -> Report:
         "solved": now,
         "trusted": trusted,
         "threshold": bar,
+        "questions": len(asked),
+        "new_answers": sum(bool(x.answer) and x.since == job.round for x in memory.values()),
     }
     return Report(metrics, note=note)
 
 
 def preferences(job: Job[TutorParams], feedback: Path, out: Pair) -> Report:
     """The answers that were kept go over the student's failures, and over the teacher's."""
-    course, attempts = Course(job.params, job.cache), read_records(feedback / ATTEMPTS, Judged)
+    course, attempts = Course.of(job), read_records(feedback / ATTEMPTS, Judged)
     memory = {x.prompt: x for x in read_records(feedback / MEMORY / FILE, Progress)}
     answers = list(datasets.student_pairs(attempts, memory))
     rehearsals = list(datasets.rehearsals(course.examples, memory, job.round))
     write_records(out.student / ANSWERS, Preference, answers)
     write_records(out.student / REHEARSALS, Rehearsal, rehearsals)
-    write_records(out.student / ATTEMPTS, Advantage, datasets.advantages(attempts))
+    labels = [*datasets.dislikes(course, attempts, job.round), *datasets.advantages(attempts)]
+    write_records(out.student / ATTEMPTS, Advantage, labels)
 
     pairs = datasets.teacher_pairs(course, read_records(feedback / REPAIRS, Preference), job.seed())
     write_records(out.teacher / CORRECTIONS, Preference, pairs)
+    if job.params.teacher.trains and is_outdated(job, "teacher", job.parent.teacher):
+        lessons = datasets.lessons(course, solved(course, memory), job.seed())
+        write_records(out.teacher / REHEARSALS, Rehearsal, lessons)
+    # Samples go into git, and logs must not. The teacher's prompts may show any solved case.
+    private = course.people.requests
+    shown = {
+        "answers": [pair for pair in answers if pair.prompt not in private],
+        "corrections": [] if private else pairs,
+    }
     return Report(
         {"answers": len(answers), "rehearsals": len(rehearsals), "corrections": len(pairs)},
         samples=[
             {"dataset": name, **vars(pair)}
-            for name, dataset in {"answers": answers, "corrections": pairs}.items()
+            for name, dataset in shown.items()
             for pair in dataset[:SAMPLES]
         ],
     )
 
 
 def train_teacher(job: Job[TutorParams], data: Path, out: Path) -> Report:
+    if (data / REHEARSALS).exists() and (lessons := read_records(data / REHEARSALS, Rehearsal)):
+        _teach(job, lessons, out)
+        return Report({"answers": len(lessons)}, note=_NEW_BASE.format("teacher"))
     pairs = read_records(data / CORRECTIONS, Preference)
     return train_on_pairs(job, "teacher", pairs, out, in_order=True)
 
@@ -176,11 +199,16 @@ def train_student(job: Job[TutorParams], data: Path, out: Path) -> Report:
         return untouched("student", "train_student.steps is 0")
     rehearsals = read_records(data / REHEARSALS, Rehearsal)
     attempts = read_records(data / ATTEMPTS, Advantage)
-    lm = load(student.model, find_adapter(job, "student", parent), student.max_tokens, student.int8)
+    if is_new := is_outdated(job, "student", parent):
+        rehearsals, attempts = [replace(x, weight=1.0) for x in rehearsals], []
+        steps = math.ceil(settings.max_repeats * len(rehearsals) / settings.batch_prompts)
+        settings = settings.model_copy(update={"steps": steps})
+    adapter = find_adapter(job, "student", parent)
+    lm = load(student.model, adapter, student.max_tokens, student.int8)
     rate, seed = settings.learning_rate, job.seed("adapter")
-    with Tuner(lm, student.lora_rank, rate, parent, seed, job.params.processes) as tuner:
+    with Tuner(lm, student.lora_rank, rate, adapter or out, seed, job.params.processes) as tuner:
         curve = learning.train(tuner, rehearsals, attempts, settings, job.seed())
     if not curve:
         return untouched("student", "no answer is verified yet, and no case's rewards differ")
     tuner.save(out)
-    return Report({"steps": len(curve)}, curve)
+    return Report({"steps": len(curve)}, curve, note=_NEW_BASE.format("student") * is_new)

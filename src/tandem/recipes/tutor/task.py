@@ -5,15 +5,19 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from tandem.datasets.conversation import Chat, Prompt, as_json, with_system, with_tools
-from tandem.datasets.fields import as_text
+from tandem.datasets.conversation import Chat, Prompt, as_json, request_in, with_system, with_tools
+from tandem.datasets.fields import as_text, column_names
 from tandem.datasets.prompts import Asked, read_prompts
+from tandem.datasets.sources import Row, plain
+from tandem.datasets.splits import twin_key
 from tandem.errors import BadInput
+from tandem.recipes.interface import Job
 from tandem.recipes.tutor.params import JUDGES, TutorParams
+from tandem.recipes.tutor.people import People
 from tandem.recipes.tutor.prompts import Solved, briefed, with_failure
 from tandem.recipes.tutor.records import Attempt, Judged
 from tandem.text.cases import Case, Cases
-from tandem.text.checkers import CHECKERS, has_answer, right_answer
+from tandem.text.checkers import CHECKERS, agree, has_answer, right_answer
 from tandem.text.checks import in_params
 from tandem.text.functions import Outcome
 from tandem.text.prompts import given_text, tools_of
@@ -24,12 +28,40 @@ KEY = "task.reward"
 
 
 class Course:
-    def __init__(self, params: TutorParams, cache: Path) -> None:
-        self.params, self.task, self._tools = params, params.task, tools_of(params.task.tools)
+    def __init__(self, params: TutorParams, cache: Path, intake: Path | None = None) -> None:
+        self.params, self.task, self.tools = params, params.task, tools_of(params.task.tools)
         self.unread: dict[str, None] = {}  # the columns that are no part of a prompt
         self._cache, self._compares = cache, params.task.reward in CHECKERS
-        self.cases = Cases(params.task, self._with_examples, self._fits)
+        self.cases = Cases(params.task, self._with_examples, self.fits)
         self.function = None if self.task.reward == JUDGES else load_function(self.task.reward, KEY)
+        self.people = People.read(intake, self.cases.system)
+        for framed, prompt in self.people.requests.items():
+            if framed not in self.cases.by_prompt:
+                self.add(prompt)
+
+    @classmethod
+    def of(cls, job: Job[TutorParams]) -> "Course":
+        return cls(job.params, job.cache, job.intake)
+
+    def add(self, prompt: Prompt) -> bool:
+        """A logged request. Says if it became a case."""
+        rows = [Row("", "", {"prompt": request_in(prompt)})] * self._checks_bare_prompts
+        return self.cases.add(Case(prompt, rows), twin_key(prompt) in self._given_twins)
+
+    @cached_property
+    def _checks_bare_prompts(self) -> bool:
+        """A logged request has none of the columns that a reward may need."""
+        rows = (row for case in self.cases.by_prompt.values() for row in case.rows)
+        if self.function and self.function.takes_columns:
+            columns = column_names(self.task.columns)["prompt"]
+            return all(
+                {*map(plain, x.cells)} <= {*columns} and not has_answer(x.cells) for x in rows
+            )
+        return not self._compares
+
+    @cached_property
+    def _given_twins(self) -> set[int]:
+        return {twin_key(example.prompt) for example in self._given}
 
     @cached_property
     def notes(self) -> str:
@@ -37,7 +69,15 @@ class Course:
 
     @cached_property
     def examples(self) -> list[Solved]:
-        """But for those with a held-out prompt."""
+        """The user's, and people's corrections. None has a held-out prompt."""
+        said = self.people.corrections
+        later = [
+            Solved(x, said[x].correction) for x in said if not self.cases.division.holds_out(x)
+        ]
+        return [x for x in self._given if x.prompt not in said] + later
+
+    @cached_property
+    def _given(self) -> list[Solved]:
         found = []
         for prompt, row, _ in self._read(self.task.examples) if self.task.examples else ():
             try:
@@ -54,7 +94,7 @@ class Course:
         cases = self.cases_in(self.task.guarded) if self.task.guarded else []
         for number, case in enumerate(cases, start=1):
             case.prompt = with_system(case.prompt, self.cases.system)
-            if not (self._fits(case.prompt) and self.can_tell(case)):
+            if not (self.fits(case.prompt) and self._checks(case)):
                 raise BadInput(
                     f"task.guarded: row {number} of {self.task.guarded} is too long for "
                     "max_tokens, or lacks what the reward needs to check it."
@@ -62,6 +102,9 @@ class Course:
         return cases
 
     def can_tell(self, case: Case) -> bool:
+        return case.prompt in self.people.corrections or self._checks(case)
+
+    def _checks(self, case: Case) -> bool:
         """Whether the reward can. A user's function is asked about an answer of the right form."""
         if self._compares or not (self.function and self.examples):
             return bool(case.rows)
@@ -78,7 +121,30 @@ class Course:
         distinct = list(dict.fromkeys((x.prompt, x.text) for x in attempts))
         outcomes = self.grade([(self.cases.by_prompt[prompt], text) for prompt, text in distinct])
         found = dict(zip(distinct, outcomes, strict=True))
-        return [found[x.prompt, x.text] for x in attempts]
+        return [self._by_people(x) or found[x.prompt, x.text] for x in attempts]
+
+    def _by_people(self, attempt: Attempt) -> Outcome | None:
+        """A correction that the reward would not verify takes its place, and so does a thumb."""
+        right, wrong = Outcome(max(1, self.task.verified)), Outcome(min(0, self.task.verified - 1))
+        if said := self.people.corrections.get(attempt.prompt):
+            if self._same(attempt.text, said.correction):
+                return right
+            if attempt.prompt in self._mended:
+                return wrong
+        rated = self.people.thumbs.get(attempt.prompt, ())
+        return next(
+            (right if x.score else wrong for x in rated if agree(attempt.text, x.answer)), None
+        )
+
+    @cached_property
+    def _mended(self) -> set[Prompt]:
+        said = self.people.corrections
+        outcomes = self.grade([(self.cases.by_prompt[x], said[x].correction) for x in said])
+        return {x for x, y in zip(said, outcomes, strict=True) if not self.task.passes(y.reward)}
+
+    def _same(self, text: str, right: str) -> bool:
+        check = CHECKERS.get(self.task.reward)
+        return check(text, {"answer": right}) if check else agree(text, right)
 
     def grade(self, written: Sequence[tuple[Case, str]]) -> list[Outcome]:
         if self.function:
@@ -126,9 +192,9 @@ class Course:
         with in_params():
             rows = read_prompts(source, self.task.columns, self.task.encoding)
         self.unread |= dict.fromkeys(name for row in rows for name in row.unread)
-        return [row._replace(prompt=with_tools(row.prompt, self._tools)) for row in rows]
+        return [row._replace(prompt=with_tools(row.prompt, self.tools)) for row in rows]
 
-    def _fits(self, prompt: Prompt) -> bool:
+    def fits(self, prompt: Prompt) -> bool:
         """The teacher also reads an attempt, and the reward's text."""
         task, student, teacher = self.task, self.params.student, self.params.teacher
         if not room(student.model, student.max_tokens, task.endpoints).fits(prompt, task.tokens):

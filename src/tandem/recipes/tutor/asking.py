@@ -1,0 +1,34 @@
+"""Picks the cases that are most worth a person's correction."""
+
+from itertools import islice
+
+from tandem.datasets.conversation import request_in
+from tandem.recipes.interface import Episode, Job, Turn
+from tandem.recipes.tutor.evaluation import answers
+from tandem.recipes.tutor.memory import Memory, solved
+from tandem.recipes.tutor.nearest import covering
+from tandem.recipes.tutor.params import TutorParams
+from tandem.recipes.tutor.task import Course
+
+LOOKED_AT = 2000  # open cases
+
+
+def questions(job: Job[TutorParams], course: Course, memory: Memory) -> list[Episode]:
+    """Up to a quarter are the gate's, which could not otherwise see a gain on a new kind."""
+    if not (count := job.params.feedback.questions):
+        return []
+    gate = list(islice(course.cases.each("gate", job.seed()), LOOKED_AT))
+    checked = [x.prompt for x in gate if course.can_tell(x)]
+    unchecked = [x.prompt for x in gate if not course.can_tell(x)]
+    picked = covering(unchecked, checked, count // 4)
+
+    known = dict.fromkeys(x.prompt for x in solved(course, memory))
+    failed = (
+        x.prompt
+        for x in course.cases.each("training", job.seed())
+        if x.prompt not in known and (x.prompt in memory or not course.can_tell(x))
+    )
+    picked[:0] = covering(list(islice(failed, LOOKED_AT)), list(known), count - len(picked))
+    written = answers(job, course, job.parent.student, picked) if picked else []
+    asked = [(request_in(x.prompt), x.text) for x in written]
+    return [Episode(request, text, [Turn("student", request, text)]) for request, text in asked]
