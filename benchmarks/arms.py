@@ -115,7 +115,7 @@ def as_a_user(run: Run) -> float:
         overrides["task.prompts"] = f"data/{source.name}"
     exists = (root / layout.MARKER).exists()
     workspace = Workspace(root) if exists else create_workspace(root, run.recipe, overrides)
-    if left := run.rounds - workspace.last_round():
+    while left := run.rounds - workspace.last_round():  # a night ends at the ceiling
         started = time.monotonic()
         subprocess.run(
             [sys.executable, "-m", "tandem", "run", root, f"--rounds={left}"], check=True

@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tandem import Workspace, create_workspace
@@ -24,6 +26,18 @@ def add_remotes(workspace: Workspace) -> None:
     workspace.git("remote", "add", "origin", "../origin.git")
     with (workspace.root / ".dvc/config").open("a") as config:
         config.write("    remote = store\n['remote \"store\"']\n    url = ../../store\n")
+
+
+@contextmanager
+def serving(root: Path) -> Iterator[str]:
+    """The address of `tandem serve`."""
+    command = [TANDEM, "serve", root, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
 
 
 def tandem(*args: str | Path) -> None:

@@ -74,14 +74,17 @@ def review(page, link, workspace, shots):
 def correct(page, link, name, answer, shots):
     """Corrects the first trace of a round, as its description says."""
     page.goto(link)
-    page.get_by_role("link", name=name).click()
+    expect(run := page.get_by_role("link", name=name)).to_be_visible()
+    page.screenshot(path=shots / "rounds.png")
+    run.click()
     page.get_by_role("tab", name="Traces").click()
     page.get_by_text(re.compile("^tr-")).first.click()
-    page.screenshot(path=shots / "trace.png")
     page.get_by_role("button", name=re.compile("Assess")).first.click()
     page.get_by_role("button", name="Add expectation").click()
     page.get_by_placeholder("Enter an expectation name").fill("answer")
-    page.get_by_role("textbox").last.fill(answer)
+    page.get_by_text("Boolean", exact=True).last.click()
+    page.get_by_role("option", name="String").click()
+    page.get_by_test_id("assessment-value-string-input").fill(answer)
     page.screenshot(path=shots / "correction.png")
     with page.expect_response(re.compile("/assessments$")):
         page.get_by_role("button", name="Create", exact=True).click()

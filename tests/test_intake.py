@@ -124,6 +124,7 @@ def test_a_round_learns_from_the_server_a_file_and_mlflow(fresh):
     failed = next(x for x in traces if x.info.state == "ERROR")
     with open_store(fresh):  # its reference was wrong, and the champion's answer right
         mlflow.log_feedback(trace_id=failed.info.trace_id, value=True)
+        mlflow.log_expectation(trace_id=failed.info.trace_id, name="slip", value=True)
         judge = AssessmentSource("LLM_JUDGE")
         mlflow.log_expectation(trace_id=failed.info.trace_id, name="a", value="no", source=judge)
     edit_params(fresh.root, {"train_student.steps": 80})

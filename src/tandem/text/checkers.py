@@ -16,6 +16,7 @@ _NAMES = {
 _OPENING = re.compile(r"[\[{]")
 _TRIED = 200  # brackets, in one text
 Cells = Mapping[str, Any]
+Checker = Callable[[str, Cells], bool]
 
 
 def exact(answer: str, row: Cells) -> bool:
@@ -46,7 +47,7 @@ def tool_call(answer: str, row: Cells) -> bool:
     return not made
 
 
-CHECKERS: dict[str, Callable[[str, Cells], bool]] = {
+CHECKERS: dict[str, Checker] = {
     "exact": exact,
     "json": same_json,
     "tool_call": tool_call,

@@ -19,7 +19,11 @@ def assessed(store: Store) -> Iterator[Arrival]:
         answer = next((x.outputs for x in spans if x.name == "student"), "")
         asked = next(x.inputs for x in spans if x.parent_id is None)
         for each in info.assessments:
-            if each.valid is not False and each.source.source_type != "LLM_JUDGE":
+            is_note, is_a_models = (
+                each.name.startswith("mlflow."),
+                each.source.source_type == "LLM_JUDGE",
+            )
+            if not (each.valid is False or is_note or is_a_models):
                 try:
                     heard = Heard(asked, answer, *_said(each), source=TRACES)
                     yield Arrival(heard, each.last_update_time_ms / 1000)
@@ -29,6 +33,8 @@ def assessed(store: Store) -> Iterator[Arrival]:
 
 def _said(assessment: Any) -> tuple[float | None, str]:
     if assessment.expectation:
+        if isinstance(assessment.expectation.value, bool):  # which the UI's form begins with
+            raise ValueError("its data type is Boolean. Give the right answer as a String.")
         return None, answer_text(assessment.expectation.value)
     try:
         return as_score(assessment.feedback and assessment.feedback.value), ""

@@ -20,7 +20,7 @@ from tandem.workspace.layout import INTAKE_STAGE, ROUND, STAGES, USERS
 _SHOWN_ROUNDS, _SHOWN_ADVICE, _SHOWN_CHANGES = 7, 3, 20
 _REPORT = "The full report is under Artifacts, as report.html."
 _PRUNED = "This round was pruned, so its report, traces and model are gone. Its figures stay."
-HOW_TO_CORRECT = "Open the trace, then Assessments, and add an expectation with the right answer."
+HOW_TO_CORRECT = "Open one, then Assessments, and add the right answer as an expectation: a String."
 _DATASETS = {
     "teacher-preferences": ROUND / "preferences/teacher",
     "student-preferences": ROUND / "preferences/student",

@@ -48,7 +48,7 @@ def _take(memory: Memory, course: Course, said: Heard, answer: str) -> None:
         said.prompt
     ):
         missed = known.answer if known.found_by == "teacher" else known.missed
-        found = replace(known, answer=answer, trust=1.0, reward=max(1, course.task.verified))
+        found = replace(known, answer=answer, trust=1.0, reward=course.task.reward_for(True))
         memory[said.prompt] = replace(
             found, found_by="person", since=said.round, success=0.0, missed=missed
         )

@@ -44,6 +44,10 @@ class Task(TextTask):
     def passes(self, reward: float | None) -> bool:
         return reward is not None and reward >= self.verified
 
+    def reward_for(self, is_right: bool) -> float:
+        """Where something else than the reward decides."""
+        return max(1.0, self.verified) if is_right else min(0.0, self.verified - 1)
+
     @model_validator(mode="after")
     def _names_a_reward(self) -> Self:
         if self.reward not in (*CHECKERS, JUDGES) and ":" not in self.reward:

@@ -1,7 +1,7 @@
 """What people asked, corrected and rated. It outranks the reward and both models."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -9,6 +9,7 @@ from statistics import fmean
 from tandem.datasets.conversation import Prompt, with_system
 from tandem.datasets.logs import Heard
 from tandem.datasets.records import read_records
+from tandem.text.checkers import Checker, agree
 
 FILE = "heard.parquet"
 
@@ -34,6 +35,19 @@ class People:
     def read(cls, folder: Path | None, system: str) -> "People":
         is_there = folder and (folder / FILE).exists()
         return cls(read_records(folder / FILE, Heard) if folder and is_there else [], system)
+
+    def verdict(
+        self, prompt: Prompt, text: str, check: Checker | None, mended: Container[Prompt]
+    ) -> bool | None:
+        """Whether they hold it right, if they say. In a `mended` case only the correction is."""
+        if said := self.corrections.get(prompt):
+            right = said.correction
+            is_same = check(text, {"answer": right}) if check else agree(text, right)
+            if is_same or prompt in mended:
+                return is_same
+        return next(
+            (bool(x.score) for x in self.thumbs.get(prompt, ()) if agree(text, x.answer)), None
+        )
 
     def rated(self, score: int) -> list[Heard]:
         return [x for each in self.thumbs.values() for x in each if x.score == score]

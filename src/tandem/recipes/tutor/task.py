@@ -17,8 +17,9 @@ from tandem.recipes.tutor.people import People
 from tandem.recipes.tutor.prompts import Solved, briefed, with_failure
 from tandem.recipes.tutor.records import Attempt, Judged
 from tandem.text.cases import Case, Cases
-from tandem.text.checkers import CHECKERS, agree, has_answer, right_answer
+from tandem.text.checkers import CHECKERS, has_answer, right_answer
 from tandem.text.checks import in_params
+from tandem.text.form import Form
 from tandem.text.functions import Outcome
 from tandem.text.prompts import given_text, tools_of
 from tandem.text.rewards import Answer, by_function, by_scores, load_function
@@ -121,30 +122,28 @@ class Course:
         distinct = list(dict.fromkeys((x.prompt, x.text) for x in attempts))
         outcomes = self.grade([(self.cases.by_prompt[prompt], text) for prompt, text in distinct])
         found = dict(zip(distinct, outcomes, strict=True))
-        return [self._by_people(x) or found[x.prompt, x.text] for x in attempts]
+        return [self._overruled(x, found[x.prompt, x.text]) for x in attempts]
 
-    def _by_people(self, attempt: Attempt) -> Outcome | None:
-        """A correction that the reward would not verify takes its place, and so does a thumb."""
-        right, wrong = Outcome(max(1, self.task.verified)), Outcome(min(0, self.task.verified - 1))
-        if said := self.people.corrections.get(attempt.prompt):
-            if self._same(attempt.text, said.correction):
-                return right
-            if attempt.prompt in self._mended:
-                return wrong
-        rated = self.people.thumbs.get(attempt.prompt, ())
-        return next(
-            (right if x.score else wrong for x in rated if agree(attempt.text, x.answer)), None
-        )
+    def _overruled(self, attempt: Attempt, outcome: Outcome) -> Outcome:
+        """By people, or where the reward cannot tell, by the answer's form."""
+        check = CHECKERS.get(self.task.reward)
+        said = self.people.verdict(attempt.prompt, attempt.text, check, self._mended)
+        if said is not None:
+            return Outcome(self.task.reward_for(said))
+        if outcome.reward is None and (why := self.form.fault(attempt.prompt, attempt.text)):
+            return Outcome(self.task.reward_for(False), why)
+        return outcome
+
+    @cached_property
+    def form(self) -> Form:
+        return Form(self.examples)
 
     @cached_property
     def _mended(self) -> set[Prompt]:
+        """The cases whose correction the reward would not verify."""
         said = self.people.corrections
         outcomes = self.grade([(self.cases.by_prompt[x], said[x].correction) for x in said])
         return {x for x, y in zip(said, outcomes, strict=True) if not self.task.passes(y.reward)}
-
-    def _same(self, text: str, right: str) -> bool:
-        check = CHECKERS.get(self.task.reward)
-        return check(text, {"answer": right}) if check else agree(text, right)
 
     def grade(self, written: Sequence[tuple[Case, str]]) -> list[Outcome]:
         if self.function:
