@@ -49,7 +49,8 @@ def untrained(root: Path, model: str) -> Path:
 
 async def ask(url: str, clients: int, tokens: int, go_on: Callable[[list[Any]], bool]) -> list[Any]:
     """The replies, and an error for each request that was lost."""
-    client, numbers, replies = AsyncOpenAI(base_url=url, api_key="none", max_retries=0), count(), []
+    client, numbers = AsyncOpenAI(base_url=url, api_key="none", max_retries=0), count()
+    replies: list[Any] = []
 
     async def one() -> None:
         while go_on(replies):

@@ -25,6 +25,7 @@ from tandem.lm.model import LanguageModel, load_frozen
 from tandem.lm.sampling import Request, sample
 from tandem.lm.scoring import Question
 from tandem.params import Imitation, parse_assignments
+from tandem.recipes.tutor.params import TutorParams
 from tandem.text.checkers import calls_in, right_answer, tool_call
 from tandem.text.warm_start import teach
 from tandem.tracking.store import open_store
@@ -113,6 +114,7 @@ class Week:
     def control(self) -> None:
         """It gets every correction that the script could make, whether it made them or not."""
         luck, params = random.Random(self.seed), self.workspace.current_params()
+        assert isinstance(params, TutorParams)
         picked = [x for day in range(1, DAYS) for x in luck.sample(self.traffic(day), CORRECTIONS)]
         rows = self.examples | {x: self.hidden[x] for x in picked}
         lessons = [Question(with_tools(x, json.dumps(self.tools)), (y,)) for x, y in rows.items()]

@@ -31,7 +31,7 @@ def add_remotes(workspace: Workspace) -> None:
 @contextmanager
 def serving(root: Path) -> Iterator[str]:
     """The address of `tandem serve`."""
-    command = [TANDEM, "serve", root, "--port", "0"]
+    command: list[str | Path] = [TANDEM, "serve", root, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout

@@ -6,7 +6,9 @@ import random
 import pytest
 
 from tandem import BadInput
+from tandem.datasets.conversation import with_tools
 from tandem.text.checkers import CHECKERS
+from tandem.text.form import Form
 from tandem.text.functions import Attempt, Function
 from tandem.text.probing import probe
 
@@ -152,3 +154,39 @@ def test_the_built_in_rewards(name, row, right, wrong):
     assert found == [1] * len(right) + [0] * len(wrong)
     with pytest.raises(BadInput, match=r"no column 'answer'.*'Why'"):
         reward.require_rows([Attempt("", "", row), Attempt("Why", "", {"prompt": "Why"})])
+
+
+def call(**arguments):
+    return json.dumps({"name": "fly", "arguments": arguments})
+
+
+FIELDS = {"to": {"type": "string"}, "via": {"type": "string"}, "day": {"type": "string"}}
+FLY = [{"name": "fly", "parameters": {"properties": FIELDS, "additionalProperties": False}}]
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        (call(to="Rome", via="New York", day="2026-01-02"), ""),
+        (call(to="York"), ""),
+        (call(to="Paris"), "'to' must be words"),
+        (call(to="Rom"), "'to' must be words"),
+        (call(to="New York", via="York"), "'via' must be words"),
+        (call(to="Rome", seat="Rome"), "'seat' was unexpected"),
+        (call(to=7), "is not of type"),
+        ('{"name": "walk"}', "no tool 'walk'"),
+        ("Sorry.", "not JSON"),
+    ],
+)
+def test_an_answer_with_no_reference_is_held_to_the_schema_and_the_examples_habits(text, why):
+    def asked(request):
+        return with_tools(request, json.dumps(FLY))
+
+    examples = [
+        (asked(f"to T{n} via V{n}"), call(to=f"T{n}", via=f"V{n}", day="x")) for n in range(20)
+    ]
+    found = Form(examples).fault(prompt := asked("Fly to Rome via New York tomorrow"), text)
+    assert why in found and bool(why) == bool(found)
+    if "words" in why or "JSON" in why:  # a few examples show no habit
+        assert not Form(examples[:5]).fault(prompt, text)
+    assert not Form([*examples, (prompt, text)]).fault(prompt, text)

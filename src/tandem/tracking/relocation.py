@@ -91,7 +91,7 @@ def _copy_trace(client: MlflowClient, trace: Trace, experiment: str, ids: dict[A
         )
         spans[x.span_id] = span.span_id
         client.end_span(new, span.span_id, x.outputs, end_time_ns=x.end_time_ns)
-    client.end_trace(new, root.outputs, end_time_ns=root.end_time_ns)
+    client.end_trace(new, root.outputs, status=trace.info.state.value, end_time_ns=root.end_time_ns)
     for assessment in trace.info.assessments:
         assessment.trace_id, assessment.assessment_id, assessment.overrides = new, None, None
         assessment.span_id = spans.get(assessment.span_id or "")

@@ -33,9 +33,10 @@ class Inbox:
 
     def filtered(self, heard: Heard) -> Heard | None:
         """As the user's function leaves it."""
+        if not self._filter:
+            return heard
         try:
-            row = self._filter(heard.as_row()) if self._filter else None
-            return read_heard(row, heard.source) if row else None if self._filter else heard
+            return read_heard(row, heard.source) if (row := self._filter(heard.as_row())) else None
         except Exception as error:  # whose text may quote the row
             raise BadInput(
                 f"inbox.filter must return a row or None, and raised {type(error).__name__}."

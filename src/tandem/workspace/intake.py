@@ -47,7 +47,7 @@ def taken(root: Path) -> Iterator[Heard]:
 
 def forget(root: Path, text: str, dry_run: bool = False) -> list[Heard]:
     """Blank the rows that hold this text, in any letter case, and return them."""
-    gone = []
+    gone: list[Heard] = []
     for file, rows in _files(root).items():
         found = {i: x for i, row in enumerate(rows) if (x := _heard(file, row)) and _holds(x, text)}
         if found and not dry_run:

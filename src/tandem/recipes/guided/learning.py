@@ -46,7 +46,7 @@ class Trainer:
         self._iteration = int(read_json(file)["iterations"]) if file.exists() else 0
 
     def train(self, out: Path) -> Report:
-        settings, curve = self._settings, []
+        settings, curve = self._settings, list[dict[str, float]]()
         queue = cycle(self._cases.each("training", self._job.seed()))
         ticker = Ticker(settings.iterations, "iterations")
         with self._tuner:

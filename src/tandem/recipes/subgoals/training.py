@@ -37,7 +37,7 @@ def train_ppo(
     """
     generator = torch.Generator().manual_seed(seed)
     shown = _demonstrations(endorsed, student) if endorsed and settings.imitation_weight else None
-    curve, done, ticker = [], 0, Ticker(settings.steps, "steps")
+    curve, done, ticker = list[dict[str, float]](), 0, Ticker(settings.steps, "steps")
     success, kinds = float("nan"), student.actions
     for _, horizon in shards(settings.steps // settings.envs, settings.horizon):
         episodes_before = len(course.successes)

@@ -55,9 +55,9 @@ def intake(job: Job[TutorParams], heard: Sequence[Heard], out: Path) -> Report:
         kept.append(replace(row, prompt=prompt, correction=correction))
         if not row.is_feedback:
             return "prompts"
-        return (
-            "mended" if cases.division.holds_out(framed) else "examples" if correction else "labels"
-        )
+        if cases.division.holds_out(framed):
+            return "mended"
+        return "examples" if correction else "labels"
 
     # Requests first, since a trace may be one's.
     for row in sorted(heard, key=lambda x: x.is_feedback):
