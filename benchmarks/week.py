@@ -103,9 +103,11 @@ class Week:
                     )
 
     def _ask(self, day: int) -> None:
+        """For one token each, to save time: a round drops the answers that nobody rated."""
+
         def one(request: str) -> object:
             asked: Any = [{"role": "user", "content": request}]
-            return client.chat.completions.create(model="champion", messages=asked)
+            return client.chat.completions.create(model="champion", messages=asked, max_tokens=1)
 
         with serving(self.workspace.root) as url, ThreadPoolExecutor(32) as clients:
             client = OpenAI(base_url=url, api_key="none")
