@@ -19,7 +19,6 @@ def teach(
     settings: Imitation,
     seed: int,
     out: Path,
-    in_order: bool = False,
 ) -> int:
     """`out` is named after the model's role. Returns how many examples were too long for it."""
     if not (model.trains and examples):
@@ -30,6 +29,6 @@ def teach(
     if fitting:
         tuner = Tuner(lm, model.lora_rank, settings.learning_rate, out, seed)
         steps, size = settings.steps, settings.batch_prompts
-        imitate(tuner, fitting, steps=steps, batch_prompts=size, seed=None if in_order else seed)
+        imitate(tuner, fitting, steps=steps, batch_prompts=size, seed=seed)
         save_adapter(lm, out)
     return len(examples) - len(fitting)

@@ -44,10 +44,13 @@ class Teacher:
         written = self._writers.write(self._key, [x for _, x in asked], self._course.task.tokens)
         pairs = [(attempt, x) for (attempt, _), x in zip(asked, written, strict=True)]
         judged = self._course.judge([Attempt(x.prompt, y.text, y.clipped) for x, y in pairs])
-        return [
-            Correction(**vars(x), trust=belief(x.text, y.log_prob, own.text) * (not x.clipped))
-            for x, (own, y) in zip(judged, pairs, strict=True)
-        ]
+        found = []
+        for x, (own, y) in zip(judged, pairs, strict=True):
+            is_sound = not (x.clipped or self._course.form.fault(x.prompt, x.text))
+            found.append(
+                Correction(**vars(x), trust=belief(x.text, y.log_prob, own.text) * is_sound)
+            )
+        return found
 
     @torch.no_grad()
     def prefer(self, rivals: Mapping[Prompt, Sequence[str]]) -> dict[Prompt, str]:

@@ -12,7 +12,6 @@ from tandem.recipes.tutor.prompts import Solved
 from tandem.recipes.tutor.records import Advantage, Judged, Progress, Rehearsal
 from tandem.recipes.tutor.selection import groups, is_right, telling
 from tandem.recipes.tutor.task import Course
-from tandem.seeds import derive
 
 RUN = 4  # similar pairs of the teacher's that are one conversation, and by default one batch
 
@@ -71,14 +70,11 @@ def due_repairs(memory: Memory, at_least: int) -> tuple[list[Preference], Memory
 
 
 def lessons(course: Course, solved: Sequence[Solved], seed: int) -> list[Rehearsal]:
-    """For a teacher's warm start, in batches that are each one run of similar cases."""
-    warm = course.task.warm_start
-    cases = [solved[i] for i in pick([1.0] * len(solved), warm.examples, seed)]
-    epochs = warm.teacher_epochs if len(cases) > course.params.teacher.nearest else 0
-    size = min(warm.batch_prompts, len(cases)) or 1
-    whole = len(cases) // size * size
-    runs = [x for n in range(epochs) for x in in_runs(cases, size, derive(seed, n))[:whole]]
-    return [Rehearsal(course.brief(x.prompt, others), x.answer, 1.0) for x, others in runs]
+    """For a teacher's warm start. It needs none for cases that it can all be shown."""
+    if len(solved) <= course.params.teacher.nearest:
+        return []
+    drawn = pick([1.0] * len(solved), course.task.warm_start.teacher_steps * RUN, seed)
+    return [Rehearsal(course.brief(solved[i].prompt, []), solved[i].answer, 1.0) for i in drawn]
 
 
 def teacher_pairs(course: Course, repairs: Sequence[Preference], seed: int) -> list[Preference]:

@@ -20,6 +20,7 @@ class WarmStart(Section):
     examples: Count
     epochs: CountOrZero
     teacher_epochs: CountOrZero
+    teacher_steps: Count
     batch_prompts: Count
     learning_rate: Weight
     teacher_learning_rate: Weight

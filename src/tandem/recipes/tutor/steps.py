@@ -74,10 +74,12 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
 
 
 def _teach(job: Job[TutorParams], lessons: list[Rehearsal], out: Path) -> int:
-    warm, shown = job.params.task.warm_start, [Question(x.prompt, (x.answer,)) for x in lessons]
-    size, rate = min(warm.batch_prompts, len(shown)) or 1, warm.teacher_learning_rate
-    settings = Imitation(steps=len(shown) // size, batch_prompts=size, learning_rate=rate)
-    return teach(job.params.teacher, shown, settings, job.seed("teacher"), out, in_order=True)
+    """In small batches, since on few examples it is the number of steps that counts."""
+    warm, size = job.params.task.warm_start, datasets.RUN
+    steps = min(warm.teacher_steps, warm.teacher_epochs * math.ceil(len(lessons) / size))
+    settings = Imitation(steps=steps, batch_prompts=size, learning_rate=warm.teacher_learning_rate)
+    shown = [Question(x.prompt, (x.answer,)) for x in lessons if steps]
+    return teach(job.params.teacher, shown, settings, job.seed("teacher"), out)
 
 
 def rollouts(job: Job[TutorParams], out: Path) -> Report:
@@ -188,7 +190,8 @@ def preferences(job: Job[TutorParams], feedback: Path, out: Pair) -> Report:
 def train_teacher(job: Job[TutorParams], data: Path, out: Path) -> Report:
     if (data / REHEARSALS).exists() and (lessons := read_records(data / REHEARSALS, Rehearsal)):
         _teach(job, lessons, out)
-        return Report({"answers": len(lessons)}, note=_NEW_BASE.format("teacher"))
+        if if_filled(out):
+            return Report({"answers": len(lessons)}, note=_NEW_BASE.format("teacher"))
     pairs = read_records(data / CORRECTIONS, Preference)
     return train_on_pairs(job, "teacher", pairs, out, in_order=True)
 
