@@ -87,8 +87,9 @@ def open_store(workspace: Workspace) -> Iterator[Store]:
     for key, value in _SETTINGS.items():
         os.environ.setdefault(key, value)
     (workspace.root / PRIVATE).mkdir(exist_ok=True)
-    uri, named = tracking_uri(workspace), os.environ.get(_URI)
     with FileLock(workspace.root / PRIVATE / "tracking.lock", timeout=600):
+        # Only now, since MLflow sets the variable while another thread has the store open.
+        uri, named = tracking_uri(workspace), os.environ.get(_URI)
         if not named and not (workspace.root / _DATABASE).exists():
             _create_database(workspace)
         mlflow.set_tracking_uri(uri)  # traces go there, whichever client makes them
