@@ -11,12 +11,6 @@ from tandem.recipes.tutor.params import JUDGES, TutorParams
 
 _FROZEN: dict[str, Any] = {"feedback.rl": False, "task.warm_start.teacher_epochs": 0}
 _ALONE = _FROZEN | {"feedback.cases": 0}
-_ARMS = {
-    "mutual": {"feedback.rl": True},
-    "frozen": _FROZEN,
-    "alone": _ALONE,
-    "sft": _ALONE | {"rollouts.prompts": 0, "train_student.steps": 0},
-}
 
 RECIPE = text_recipe(
     __name__,
@@ -43,7 +37,10 @@ RECIPE = text_recipe(
         "evaluate.repairs": 4,
     },
     arms=lambda params: {
-        name: {"feedback.questions": 0, **settings} for name, settings in _ARMS.items()
+        "mutual": {"feedback.rl": True},
+        "frozen": _FROZEN,
+        "alone": _ALONE,
+        "sft": _ALONE | {"rollouts.prompts": 0, "train_student.steps": 0},
     },
     counted=("attempts", "corrections"),
     unit="answers",
