@@ -17,7 +17,7 @@ from typing import Any
 
 from workspaces import serving, tandem
 
-from tandem import create_workspace
+from tandem import Workspace, create_workspace
 from tandem.params import ParamsFile
 
 # isort: split
@@ -78,21 +78,33 @@ def speed(root: Path) -> dict[str, float]:
 
 
 def promotion(root: Path) -> dict[str, int]:
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 8}
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 4}
     transformers.set_seed(0)
-    config = transformers.AutoConfig.from_pretrained(STUDENT, **sizes, initializer_range=0.5)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(model := root / "model")
+    config = transformers.AutoConfig.from_pretrained(STUDENT, **sizes, initializer_range=0.2)
+    network = transformers.AutoModelForCausalLM.from_config(config)
+    network.model.norm.weight.data *= 4  # so that an adapter alone can make it sure of a word
+    network.save_pretrained(model := root / "model")
     transformers.AutoTokenizer.from_pretrained(STUDENT).save_pretrained(model)
     file = ParamsFile.read((root := untrained(root / "workspace", str(model))) / "params.yaml")
-    file.update({"train_student.steps": 100, "train_student.learning_rate": 0.02})
+    file.update({"train_student.steps": 100, "train_student.learning_rate": 0.01})
     (root / "params.yaml").write_text(file.text())
 
+    def train() -> None:
+        tandem("run", root)
+        if not (record := Workspace(root).history().rounds[-1]).promoted:
+            raise RuntimeError(record.reason)
+
     async def both(url: str) -> list[Any]:
-        night = asyncio.create_task(asyncio.to_thread(tandem, "run", root))
-        replies = await ask(url, CLIENTS, 2, lambda done: len(done) < REQUESTS or not night.done())
-        await night
-        return replies
+        night = asyncio.create_task(asyncio.to_thread(train))
+
+        def go_on(done: list[Any]) -> bool:
+            if night.done():
+                night.result()
+            is_new = done and getattr(done[-1], "system_fingerprint", "") == "round-2"
+            return not (night.done() and is_new and len(done) >= REQUESTS)
+
+        return await ask(url, CLIENTS, 2, go_on)
 
     with serving(root) as url:
         replies = asyncio.run(both(url))

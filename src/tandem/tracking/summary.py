@@ -57,13 +57,14 @@ class RoundSummary:
         sizes = ", ".join(f"{key} {x:,}" for key, x in counts if isinstance(x, int))
         hashes = ", ".join(f"{data.name} {data.md5[:8]}" for data in self.datasets())
         notes = [self.archive.details(stage)["note"] for stage in STAGES[:-1]]
+        reason = f"{self.record.reason} The gate has cases of its own, not the fixed ones."
         found = {
             "Did it help?": self._helped(),
             "Which cases changed?": cases.in_words(self._counts) if self._counts else "",
             "What came in?": self.archive.details(INTAKE_STAGE)["note"],
             "How can you help?": self._request(),
             "Which model improved?": " ".join(filter(None, [*map(self._gain, ROLES), *notes])),
-            f"Why was it {'promoted' if self.record.promoted else 'refused'}?": self.record.reason,
+            f"Why was it {'promoted' if self.record.promoted else 'refused'}?": reason,
             "On which data?": f"{sizes and f'Counts: {sizes}. '}Hashes in DVC: {hashes}.",
             "What did endpoints do?": self._usage(),
             "What was changed?": "; ".join(self.changes),
