@@ -42,6 +42,7 @@ def untrained(root: Path, model: str) -> Path:
         "threads": len(os.sched_getaffinity(0)),
         "task.examples": "data/train.jsonl",
         "task.tokens": 4,
+        "task.system": "Answer.",
     }
     tandem("run", create_workspace(root, "tutor", settings).root)
     return root
@@ -80,12 +81,15 @@ def speed(root: Path) -> dict[str, float]:
 def promotion(root: Path) -> dict[str, int]:
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 4}
+    whole: Any = transformers.AutoTokenizer.from_pretrained(STUDENT)
+    tokenizer = whole.train_new_from_iterator(["yes", *TOPICS], 320, show_progress=False)
+    sizes |= {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id}
     transformers.set_seed(0)
     config = transformers.AutoConfig.from_pretrained(STUDENT, **sizes, initializer_range=0.2)
     network = transformers.AutoModelForCausalLM.from_config(config)
     network.model.norm.weight.data *= 4  # so that an adapter alone can make it sure of a word
     network.save_pretrained(model := root / "model")
-    transformers.AutoTokenizer.from_pretrained(STUDENT).save_pretrained(model)
+    tokenizer.save_pretrained(model)
     file = ParamsFile.read((root := untrained(root / "workspace", str(model))) / "params.yaml")
     file.update({"train_student.steps": 100, "train_student.learning_rate": 0.01})
     (root / "params.yaml").write_text(file.text())
