@@ -84,6 +84,7 @@ def promotion(root: Path) -> dict[str, int]:
     whole: Any = transformers.AutoTokenizer.from_pretrained(STUDENT)
     tokenizer = whole.train_new_from_iterator(["yes", *TOPICS], 320, show_progress=False)
     sizes |= {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id}
+    sizes |= {"tie_word_embeddings": False}  # or it could never end: the padding's row is zero
     transformers.set_seed(0)
     config = transformers.AutoConfig.from_pretrained(STUDENT, **sizes, initializer_range=0.2)
     network = transformers.AutoModelForCausalLM.from_config(config)
