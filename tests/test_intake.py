@@ -84,7 +84,7 @@ def fresh(copy):
         ({"messages": [ASKED, SAID]}, ("Ho",)),
         ({"request": {"messages": [ASKED]}, "response": {"choices": [{"message": SAID}]}}, ("Ho",)),
         ({"request": {"messages": [ASKED]}, "response": {"choices": []}}, ()),
-        ({"Request": "Hi", "Response": " Ho ", "Score": "0.25"}, ("Ho", 0.25)),
+        ({"Request": "Hi", "Response": " Ho ", "Score": "0,25"}, ("Ho", 0.25)),
         ({"prompt": "Hi", "completion": "Ho", "label": False}, ("Ho", 0)),
         ({"prompt": [ASKED], "completion": [SAID], "label": "TRUE"}, ("Ho", 1)),
         ({"prompt": "Hi", "score": "", "correction": "Ha"}, ("", None, "Ha")),

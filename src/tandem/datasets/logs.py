@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from json import loads
 from typing import Any
+from unicodedata import normalize
 
 from tandem.datasets.conversation import Prompt, as_chat, as_json
 from tandem.datasets.fields import as_text, column_names, read_fields, read_messages, read_prompt
@@ -76,7 +77,8 @@ def answer_text(value: Any) -> str:
 
 
 def as_score(value: Any) -> float:
-    with suppress(TypeError, ValueError):
-        if 0 <= (score := float(_THUMBS.get(plain(str(value)), value))) <= 1:
+    with suppress(ValueError):
+        text = normalize("NFKC", str(value)).replace(",", ".")
+        if 0 <= (score := float(_THUMBS.get(plain(text), text))) <= 1:
             return score
     raise ValueError(f"a score is from 0 to 1, true or false, and not {str(value)[:40]!r}.")
