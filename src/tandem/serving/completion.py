@@ -30,16 +30,15 @@ class Completion:
         self._heard, self._is_over = asyncio.Queue[int | None](), False
         self._ids: list[int] = []
         self._text, self._finish = "", ""
-        self._log = partial(
-            logbook.note, name := f"chatcmpl-{secrets.token_hex(12)}", asked.prompt()
-        )
+        name, given = f"chatcmpl-{secrets.token_hex(12)}", asked.prompt()
+        self._log = partial(logbook.note, name, given)
         self._head = {
             "id": name,
             "created": int(time.time()),
             "model": MODEL,
             "system_fingerprint": f"round-{student.round}",
         }
-        prompt, usual = student.framed(asked.prompt()), student.params.answer_tokens
+        prompt, usual = student.framed(given), student.params.answer_tokens
         self._may_call = bool(as_chat(prompt).tools) and asked.tool_choice != "none"
         wanted = asked.max_completion_tokens or asked.max_tokens or usual
         try:

@@ -22,8 +22,8 @@ MAX_ROWS = 100_000  # in one round. Feedback goes first, and the rest waits.
 Rows = list[dict[str, Any]]
 
 
-def take(inbox: Inbox, arrivals: Iterable[Arrival], number: int) -> int:
-    """Add the new ones to a round's file, and count them. A request is kept once, unanswered."""
+def take(inbox: Inbox, arrivals: Iterable[Arrival], number: int) -> None:
+    """Add the new ones to a round's file. A request is kept once, unanswered."""
     files = _files(inbox.root)
     known, new = {row["key"] for rows in files.values() for row in rows}, Rows()
     for heard, when in sorted(arrivals, key=lambda x: (not x.heard.is_feedback, x.time)):
@@ -36,7 +36,6 @@ def take(inbox: Inbox, arrivals: Iterable[Arrival], number: int) -> int:
     if new:
         (file := inbox.root / TAKEN / f"{tag_name(number)}.jsonl").parent.mkdir(exist_ok=True)
         _write(file, files.get(file, []) + new)
-    return len(new)
 
 
 def taken(root: Path) -> Iterator[Heard]:

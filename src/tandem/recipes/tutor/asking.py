@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from tandem.datasets.conversation import request_in
+from tandem.datasets.conversation import Prompt, request_in
 from tandem.recipes.interface import Episode, Job, Turn
 from tandem.recipes.tutor.evaluation import answers
 from tandem.recipes.tutor.memory import Memory, solved
@@ -17,9 +17,10 @@ def questions(job: Job[TutorParams], course: Course, memory: Memory) -> list[Epi
     """Up to a quarter are the gate's, which could not otherwise see a gain on a new kind."""
     if not (count := job.params.feedback.questions):
         return []
-    gate = list(islice(course.cases.each("gate", job.seed()), LOOKED_AT))
-    checked = [x.prompt for x in gate if course.can_tell(x)]
-    unchecked = [x.prompt for x in gate if not course.can_tell(x)]
+    checked: list[Prompt] = []
+    unchecked: list[Prompt] = []
+    for case in course.cases.draw("gate", LOOKED_AT, job.seed()):
+        (checked if course.can_tell(case) else unchecked).append(case.prompt)
     picked = covering(unchecked, checked, count // 4)
 
     known = dict.fromkeys(x.prompt for x in solved(course, memory))

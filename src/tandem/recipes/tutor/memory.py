@@ -44,9 +44,8 @@ def recall(course: Course, folder: Path | None) -> Memory:
 def _take(memory: Memory, course: Course, said: Heard, answer: str) -> None:
     """A person's answer. If it replaces the teacher's, the teacher learns from that too."""
     known = memory.get(said.prompt, Progress(said.prompt))
-    if (known.answer, known.trust) != (answer, 1) and not course.cases.division.holds_out(
-        said.prompt
-    ):
+    is_known = (known.answer, known.trust) == (answer, 1)
+    if not (is_known or course.cases.division.holds_out(said.prompt)):
         missed = known.answer if known.found_by == "teacher" else known.missed
         found = replace(known, answer=answer, trust=1.0, reward=course.task.reward_for(True))
         memory[said.prompt] = replace(
