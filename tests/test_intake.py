@@ -28,7 +28,7 @@ from tandem.datasets.conversation import request_in
 from tandem.datasets.logs import FILES, Heard, read_heard
 from tandem.datasets.records import read_json, read_records
 from tandem.datasets.splits import split_of
-from tandem.nights.upkeep import collect
+from tandem.nights.upkeep import collect, forget
 from tandem.ports import free_port
 from tandem.recipes.tutor.nearest import covering
 from tandem.recipes.tutor.records import Advantage, Rehearsal
@@ -194,6 +194,14 @@ def test_the_users_filter_comes_before_anything_is_stored(fresh, capfd):
     (fresh.root / "inbox/more.csv").write_text("prompt,score\nAda ball,\nsecret,\nball,1\n")
     assert {request_in(x.prompt) for x in collected(fresh)} == {"NAME key", "NAME ball"}
     assert "more.csv, line 4: it has a score" in capfd.readouterr().err
+
+
+def test_a_row_that_still_waits_is_forgotten_but_not_by_a_dry_run(fresh):
+    write_rows(fresh.root / "inbox/mine.jsonl", [{"prompt": "Ada key"}, {"prompt": "Bo key"}])
+    assert len(forget(fresh, "ada", dry_run=True)) == 1
+    assert not git(fresh.root, "status", "--porcelain") and not list(taken(fresh.root))
+    assert len(forget(fresh, "ada", dry_run=False)) == 1
+    assert [request_in(x.prompt) for x in collected(fresh)] == ["Bo key"]
 
 
 def test_one_case_of_each_unsolved_kind_is_picked_first():

@@ -13,11 +13,11 @@ from endpoint import ended, serve
 from helpers import run_night, run_stages, tracked
 
 from tandem import STAGES, BadInput, Champion, create_workspace
-from tandem.datasets.conversation import request_in
+from tandem.datasets.conversation import request_in, with_tools
 from tandem.datasets.records import Preference, read_records
 from tandem.datasets.splits import split_of
 from tandem.exports import champion, preference_data
-from tandem.lm.finetune import imitate
+from tandem.lm.finetune import train_dpo
 from tandem.lm.model import load
 from tandem.lm.scoring import Question, read
 from tandem.lm.tuner import Tuner
@@ -254,6 +254,15 @@ def test_examples_start_a_local_teacher_unless_it_is_frozen(unlabelled, learner,
     assert Path("round/warm_start/teacher/adapter_config.json").exists() == (arm == "mutual")
 
 
+def test_a_teachers_lessons_show_the_tools_only_where_they_differ(given):
+    course = Course(params_of(given), Path())
+    tools = [json.dumps([{"name": name}]) for name in ("open", "go")]
+    for offered, shown in ((tools[:1], {""}), (tools, set(tools))):
+        solved = [Solved(with_tools(f"{n} key", x), "open") for n in range(9) for x in offered]
+        lessons = datasets.lessons(course, solved, 0)
+        assert len(lessons) == len(solved) and {x.prompt.tools for x in lessons} == shown
+
+
 def test_the_teacher_trains_on_runs_of_similar_cases_that_take_one_pass(given, learner):
     solved = [Solved(f"{n} {thing * 3}", x) for n in range(4) for thing, x in ANSWERS.items()]
     runs = in_runs([Solved("odd", "one"), *solved], 4, seed=1)
@@ -267,7 +276,9 @@ def test_the_teacher_trains_on_runs_of_similar_cases_that_take_one_pass(given, l
     lm.network.get_input_embeddings().register_forward_hook(
         lambda _, ids, __: widths.append(ids[0].numel()) if torch.is_grad_enabled() else None
     )
-    imitate(Tuner(lm, 2, 0.01, Path(), 0), asked, steps=1, batch_prompts=4, seed=None)
+    pairs = [Preference(x.prompt, *x.completions, "drop", 1.0, 0.0, "") for x in asked]
+    weights = {"beta": 0.1, "choice_weight": 0, "likelihood_weight": 0}
+    train_dpo(Tuner(lm, 2, 0.01, Path(), 0), pairs, steps=1, batch_prompts=4, seed=None, **weights)
     assert len(widths) == 1 and widths[0] < 1.2 * asked[0].rows(lm)[0].size
 
 

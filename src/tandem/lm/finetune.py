@@ -157,7 +157,7 @@ def _kto_share(
 
 
 def imitate(
-    tuner: Tuner, examples: Sequence[Question], *, steps: int, batch_prompts: int, seed: int | None
+    tuner: Tuner, examples: Sequence[Question], *, steps: int, batch_prompts: int, seed: int
 ) -> Curve:
     """Supervised training on each example's completions."""
 

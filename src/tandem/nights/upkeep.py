@@ -7,29 +7,34 @@ from tandem.errors import BadInput
 from tandem.params import InboxSettings, Keep
 from tandem.progress import say
 from tandem.workspace import intake, push, retention
-from tandem.workspace.inbox import Inbox
+from tandem.workspace.inbox import Arrival, Inbox
 from tandem.workspace.retention import spans
 from tandem.workspace.workspace import Workspace
 
 
 def collect(workspace: Workspace, settings: InboxSettings) -> None:
     """Copy what is new in inbox/ and on MLflow's traces to the data of the next round."""
-    from tandem.tracking.sync import assessments
-
     inbox, number = Inbox(workspace.root, settings), workspace.last_round() + 1
     intake.take(inbox, inbox.arrivals(), number)  # first, since MLflow may be down
-    intake.take(inbox, assessments(workspace) if number > 1 else (), number)
+    intake.take(inbox, _on_traces(workspace), number)
+
+
+def _on_traces(workspace: Workspace) -> list[Arrival]:
+    from tandem.tracking.sync import assessments
+
+    return assessments(workspace) if workspace.last_round() else []
 
 
 def forget(workspace: Workspace, text: str, dry_run: bool) -> list[Heard]:
-    """What still waits is taken in first, so that it cannot come back."""
     if not text.strip():
         raise BadInput("Give some text that the rows to forget hold.")
     with workspace.lock():
         workspace.check_settings()
-        if settings := workspace.current_params().inbox_settings:
-            collect(workspace, settings)
-        return intake.forget(workspace.root, text, dry_run)
+        if not (settings := workspace.current_params().inbox_settings):
+            return []
+        inbox = Inbox(workspace.root, settings)
+        arrivals = [*inbox.arrivals(), *_on_traces(workspace)]
+        return intake.forget(inbox, arrivals, workspace.last_round() + 1, text, dry_run)
 
 
 def track(workspace: Workspace, thorough: bool = False) -> None:

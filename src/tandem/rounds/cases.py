@@ -1,11 +1,8 @@
 """A round's table of the fixed cases: what its candidate fixed, what it broke, and what fails."""
 
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
-from tandem.datasets.records import read_json
 from tandem.datasets.sources import plain
 from tandem.errors import BadInput
 from tandem.learning.statistics import known_mean
@@ -77,9 +74,7 @@ def read_table(archive: Archive) -> list[Row]:
             f"Round {archive.number} has no table of cases. Its recipe gives none, or Tandem 0.1.0 "
             "ran it."
         )
-    with tempfile.TemporaryDirectory() as scratch:
-        archive.fetch(CASES, file := Path(scratch, CASES.name))
-        return list(read_json(file))
+    return list(archive.stored_json(CASES))
 
 
 def slices(rows: Sequence[Row], column: str) -> dict[str, dict[str, int]]:

@@ -83,9 +83,7 @@ def _episodes(summary: RoundSummary, played: list[dict[str, Any]]) -> dict[str, 
 def _questions(archive: Archive) -> list[dict[str, Any]]:
     if not archive.metrics("feedback").get("questions"):
         return []
-    with tempfile.TemporaryDirectory() as scratch:
-        archive.fetch(ROUND / "feedback" / QUESTIONS, file := Path(scratch, QUESTIONS))
-        return list(read_json(file))
+    return list(archive.stored_json(ROUND / "feedback" / QUESTIONS))
 
 
 def _log_trace(

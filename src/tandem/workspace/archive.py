@@ -2,12 +2,14 @@
 
 import csv
 import json
+import tempfile
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from tandem.datasets.records import read_json
 from tandem.params import ParamsFile
 from tandem.workspace import dvc, layout
 from tandem.workspace.cache import Cache
@@ -101,6 +103,11 @@ class Archive:
 
     def fetch(self, path: Path, target: Path) -> None:
         dvc.fetch(self.root, self.tag, path, target)
+
+    def stored_json(self, path: Path) -> Any:
+        with tempfile.TemporaryDirectory() as scratch:
+            self.fetch(path, file := Path(scratch, path.name))
+            return read_json(file)
 
     def restore(self, paths: Sequence[Path], folder: Path) -> None:
         """Write out what the round had under some paths, whether git or DVC holds it."""

@@ -23,8 +23,13 @@ Rows = list[dict[str, Any]]
 
 
 def take(inbox: Inbox, arrivals: Iterable[Arrival], number: int) -> None:
-    """Add the new ones to a round's file. A request is kept once, unanswered."""
-    files = _files(inbox.root)
+    """Add the new ones to a round's file."""
+    if new := _new(inbox, arrivals, files := _files(inbox.root)):
+        _write(file := _file(inbox, number), files.get(file, []) + new)
+
+
+def _new(inbox: Inbox, arrivals: Iterable[Arrival], files: dict[Path, Rows]) -> Rows:
+    """A request is kept once, unanswered."""
     known, new = {row["key"] for rows in files.values() for row in rows}, Rows()
     for heard, when in sorted(arrivals, key=lambda x: (not x.heard.is_feedback, x.time)):
         if not heard.is_feedback:
@@ -33,9 +38,7 @@ def take(inbox: Inbox, arrivals: Iterable[Arrival], number: int) -> None:
         if key not in known and len(new) < MAX_ROWS and (kept := inbox.filtered(heard)):
             new.append({"key": key, "source": heard.source, **kept.as_row()})
         known.add(key)
-    if new:
-        (file := inbox.root / TAKEN / f"{tag_name(number)}.jsonl").parent.mkdir(exist_ok=True)
-        _write(file, files.get(file, []) + new)
+    return new
 
 
 def taken(root: Path) -> Iterator[Heard]:
@@ -44,10 +47,17 @@ def taken(root: Path) -> Iterator[Heard]:
         yield from filter(None, (_heard(file, row) for row in rows))
 
 
-def forget(root: Path, text: str, dry_run: bool = False) -> list[Heard]:
-    """Blank the rows that hold this text, in any letter case, and return them."""
-    gone: list[Heard] = []
-    for file, rows in _files(root).items():
+def forget(
+    inbox: Inbox, arrivals: Iterable[Arrival], number: int, text: str, dry_run: bool
+) -> list[Heard]:
+    """Blank the rows that hold this text, in any letter case, and return them.
+
+    The arrivals count as taken, so that none of those rows comes back.
+    """
+    files, gone = _files(inbox.root), list[Heard]()
+    latest = _file(inbox, number)
+    files[latest] = files.get(latest, []) + _new(inbox, arrivals, files)
+    for file, rows in files.items():
         found = {i: x for i, row in enumerate(rows) if (x := _heard(file, row)) and _holds(x, text)}
         if found and not dry_run:
             _write(file, [{"key": x["key"]} if i in found else x for i, x in enumerate(rows)])
@@ -68,6 +78,10 @@ def _heard(file: Path, row: dict[str, Any]) -> Heard | None:
         raise BadInput(f"{file}, the row {row['key']}: {error}") from None
 
 
+def _file(inbox: Inbox, number: int) -> Path:
+    return inbox.root / TAKEN / f"{tag_name(number)}.jsonl"
+
+
 def _files(root: Path) -> dict[Path, Rows]:
     found = {}
     for file in sorted((root / TAKEN).glob("round-*.jsonl")):
@@ -80,4 +94,5 @@ def _files(root: Path) -> dict[Path, Rows]:
 
 
 def _write(file: Path, rows: Rows) -> None:
+    file.parent.mkdir(exist_ok=True)
     replace_file(file, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))

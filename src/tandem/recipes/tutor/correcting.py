@@ -12,6 +12,7 @@ from tandem.lm.scoring import Question, log_probs
 from tandem.lm.writers import Key, Writers
 from tandem.recipes.adapters import find_adapter
 from tandem.recipes.interface import Job
+from tandem.recipes.tutor.datasets import lessons, schooling
 from tandem.recipes.tutor.nearest import nearest
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.prompts import Solved, with_failure
@@ -32,6 +33,10 @@ class Teacher:
         model, self._writers = job.params.teacher, Writers(course.task.endpoints, job.cache)
         adapter = find_adapter(job, "teacher", folder)
         self._key = Key(model.model, adapter, model.max_tokens, model.int8)
+        is_taught = (
+            adapter and schooling(course.task.warm_start, lessons(course, course.given, 0)).steps
+        )
+        self._taught = set(course.given if is_taught else ())
 
     def correct(self, attempts: Sequence[Judged], hard: Container[Prompt] = ()) -> list[Correction]:
         """One answer for each attempt's case, and several for those that are `hard`."""
@@ -63,7 +68,7 @@ class Teacher:
         if rivals and self._job.params.teacher.trains:
             lm, near = self._writers.local(self._key), self._nearest(list(rivals), course.examples)
             asked = {
-                prompt: Question(self._course.brief(prompt, shown), tuple(rivals[prompt]))
+                prompt: Question(self._afresh(prompt, shown), tuple(rivals[prompt]))
                 for prompt, shown in sorted(zip(rivals, near, strict=True), key=lambda x: str(x[1]))
             }
             for prompt, scores in zip(asked, log_probs(lm, list(asked.values())), strict=True):
@@ -73,11 +78,16 @@ class Teacher:
     def _nearest(self, prompts: list[Prompt], solved: Sequence[Solved]) -> list[list[Solved]]:
         return nearest(prompts, solved, self._job.params.teacher.nearest)
 
+    def _afresh(self, prompt: Prompt, shown: list[Solved]) -> Prompt:
+        """Near the examples that it has learned, it does best if asked as it was taught."""
+        knows = self._taught and 2 * len(self._taught.intersection(shown)) >= len(shown)
+        return self._course.lesson(prompt) if knows else self._course.brief(prompt, shown)
+
     def _requests(self, attempt: Judged, shown: list[Solved], is_hard: bool) -> list[Request]:
         """A local teacher first answers afresh. Reading a mistake takes it as long as writing,
         and a small one tends to repeat it.
         """
-        first = afresh = self._course.brief(attempt.prompt, shown)
+        first = afresh = self._afresh(attempt.prompt, shown)
         if attempt.is_wrong and (is_hard or not self._job.params.teacher.trains):
             first = self._course.brief(
                 with_failure(attempt.prompt, attempt.text, attempt.why), shown

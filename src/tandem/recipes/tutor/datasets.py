@@ -1,13 +1,15 @@
 """Both models' datasets, from the round's attempts and what is known of each case."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
 from statistics import fmean, pstdev
 
 from tandem.datasets.records import Preference
+from tandem.params import Imitation
 from tandem.recipes.tutor.memory import Memory, pick
 from tandem.recipes.tutor.nearest import in_runs
+from tandem.recipes.tutor.params import WarmStart
 from tandem.recipes.tutor.prompts import Solved
 from tandem.recipes.tutor.records import Advantage, Judged, Progress, Rehearsal
 from tandem.recipes.tutor.selection import groups, is_right, telling
@@ -74,7 +76,13 @@ def lessons(course: Course, solved: Sequence[Solved], seed: int) -> list[Rehears
     if len(solved) <= course.params.teacher.nearest:
         return []
     drawn = pick([1.0] * len(solved), course.task.warm_start.teacher_steps * RUN, seed)
-    return [Rehearsal(course.brief(solved[i].prompt, []), solved[i].answer, 1.0) for i in drawn]
+    return [Rehearsal(course.lesson(solved[i].prompt), solved[i].answer, 1.0) for i in drawn]
+
+
+def schooling(warm: WarmStart, lessons: Sized) -> Imitation:
+    """In small batches, since on few examples it is the number of steps that counts."""
+    steps = min(warm.teacher_steps, warm.teacher_epochs * math.ceil(len(lessons) / RUN))
+    return Imitation(steps=steps, batch_prompts=RUN, learning_rate=warm.teacher_learning_rate)
 
 
 def teacher_pairs(course: Course, repairs: Sequence[Preference], seed: int) -> list[Preference]:

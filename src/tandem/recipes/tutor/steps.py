@@ -74,11 +74,8 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
 
 
 def _teach(job: Job[TutorParams], lessons: list[Rehearsal], out: Path) -> int:
-    """In small batches, since on few examples it is the number of steps that counts."""
-    warm, size = job.params.task.warm_start, datasets.RUN
-    steps = min(warm.teacher_steps, warm.teacher_epochs * math.ceil(len(lessons) / size))
-    settings = Imitation(steps=steps, batch_prompts=size, learning_rate=warm.teacher_learning_rate)
-    shown = [Question(x.prompt, (x.answer,)) for x in lessons if steps]
+    settings = datasets.schooling(job.params.task.warm_start, lessons)
+    shown = [Question(x.prompt, (x.answer,)) for x in lessons if settings.steps]
     return teach(job.params.teacher, shown, settings, job.seed("teacher"), out)
 
 

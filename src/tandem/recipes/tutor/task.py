@@ -5,7 +5,15 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from tandem.datasets.conversation import Chat, Prompt, as_json, request_in, with_system, with_tools
+from tandem.datasets.conversation import (
+    Chat,
+    Prompt,
+    as_chat,
+    as_json,
+    request_in,
+    with_system,
+    with_tools,
+)
 from tandem.datasets.fields import as_text, column_names
 from tandem.datasets.prompts import Asked, read_prompts
 from tandem.datasets.sources import Row, plain
@@ -62,7 +70,7 @@ class Course:
 
     @cached_property
     def _given_twins(self) -> set[int]:
-        return {twin_key(example.prompt) for example in self._given}
+        return {twin_key(example.prompt) for example in self.given}
 
     @cached_property
     def notes(self) -> str:
@@ -75,10 +83,10 @@ class Course:
         later = [
             Solved(x, said[x].correction) for x in said if not self.cases.division.holds_out(x)
         ]
-        return [x for x in self._given if x.prompt not in said] + later
+        return [x for x in self.given if x.prompt not in said] + later
 
     @cached_property
-    def _given(self) -> list[Solved]:
+    def given(self) -> list[Solved]:
         found = []
         for prompt, row, _ in self._read(self.task.examples) if self.task.examples else ():
             try:
@@ -173,6 +181,15 @@ class Course:
         while shown and not reader.fits(briefed(prompt, self.notes, shown), self.task.tokens):
             shown = shown[1:]
         return briefed(prompt, self.notes, shown)
+
+    def lesson(self, prompt: Prompt) -> Chat:
+        """For a teacher's warm start. Tools that all examples have would only double its time."""
+        brief = briefed(prompt, self.notes)
+        return brief._replace(tools="") if self._tools_of_examples == {brief.tools} else brief
+
+    @cached_property
+    def _tools_of_examples(self) -> set[str]:
+        return {as_chat(example.prompt).tools for example in self.given}
 
     def cases_in(self, source: str) -> list[Case]:
         """A built-in reward has no use for a row with no answer."""

@@ -9,7 +9,7 @@ from tandem.recipes.adapters import frozen
 from tandem.recipes.interface import Job
 from tandem.recipes.tryout import PROMPTS, SECOND, Tryout, learning_pace, metered
 from tandem.recipes.tutor.correcting import Teacher
-from tandem.recipes.tutor.datasets import RUN
+from tandem.recipes.tutor.datasets import RUN, lessons, schooling
 from tandem.recipes.tutor.nearest import TOGETHER
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.records import Attempt
@@ -66,8 +66,7 @@ def try_out(job: Job[TutorParams]) -> Tryout:
     samples = sum(params.rollouts.answers if course.can_tell(case) else 1 for case in drawn)
     # A teacher's step on a case costs about twice what answering it does.
     teaching = 2 * helping * params.teacher.trains
-    shown = min(warm.teacher_epochs * len(course.examples), warm.teacher_steps * RUN)
-    shown *= examples > params.teacher.nearest
+    shown = RUN * schooling(warm, lessons(course, course.examples, 0)).steps
     pairs = params.preferences.teacher_pairs * params.feedback.rl * params.train_teacher.epochs
     held_out = out.gate_cases + len(course.fixed(None))
     out.forecast(
