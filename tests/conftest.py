@@ -210,3 +210,15 @@ def base(tmp_path, monkeypatch, models):
         "student.model": models["gpt2"],
         "evaluate.perplexity_model": models["llama"],
     }
+
+
+@pytest.fixture
+def other_base(learner, tmp_path):
+    """With one layer, so that no adapter of the learner's fits it."""
+    from tandem.lm.model import load_parts
+
+    network, tokenizer = load_parts(learner)
+    network.config.num_hidden_layers, network.model.layers = 1, network.model.layers[:1]
+    for part in (network, tokenizer):
+        part.save_pretrained(tmp_path / "other")
+    return str(tmp_path / "other")

@@ -214,23 +214,17 @@ def test_one_case_of_each_unsolved_kind_is_picked_first():
     assert sorted(covering(prompts[:3], [], 9)) == prompts[:3]
 
 
-def test_new_base_models_learn_the_answers_so_far_and_face_the_champion(fresh, learner, tmp_path):
-    from tandem.lm.model import load_parts
-
-    network, tokenizer = load_parts(learner)
-    network.config.num_hidden_layers, network.model.layers = 1, network.model.layers[:1]
-    for part in (network, tokenizer):
-        part.save_pretrained(other := tmp_path / "other")
-    settings = {"student.model": str(other), "teacher.model": str(other)}
+def test_new_base_models_learn_the_answers_so_far_and_face_the_champion(
+    fresh, learner, other_base, tmp_path
+):
+    settings = {"student.model": other_base, "teacher.model": other_base}
     edit_params(fresh.root, settings | {"train_student.max_repeats": 8})
     assert not run_round(fresh).promoted
     evaluated = read_json(fresh.root / "reports/evaluate/metrics.json")
     assert evaluated["fixed_champion"] == evaluated["fixed_new_teacher_new_student"] == 0.75
-    for name, more, base in (("old", (), learner), ("new", ("--round", 2), other)):
+    for name, more, base in (("old", (), learner), ("new", ("--round", 2), other_base)):
         out = Path(tandem("export", fresh.root, "--out", tmp_path / name, *more).stdout.strip())
-        assert read_json(out / "student/adapter_config.json")["base_model_name_or_path"] == str(
-            base
-        )
+        assert read_json(out / "student/adapter_config.json")["base_model_name_or_path"] == base
         assert Champion(out).predict([{"prompt": "70 key"}]) == [{"answer": ANSWERS["key"]}]
     with serving(fresh) as client:
         assert ask(client, "70 key").choices[0].message.content == ANSWERS["key"]

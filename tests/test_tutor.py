@@ -13,14 +13,15 @@ from endpoint import ended, serve
 from helpers import run_night, run_stages, tracked
 
 from tandem import STAGES, BadInput, Champion, create_workspace
-from tandem.datasets.conversation import request_in, with_tools
-from tandem.datasets.records import Preference, read_records
+from tandem.datasets.conversation import request_in, reword
+from tandem.datasets.records import Preference, read_json, read_records
 from tandem.datasets.splits import split_of
 from tandem.exports import champion, preference_data
 from tandem.lm.finetune import train_dpo
 from tandem.lm.model import load
 from tandem.lm.scoring import Question, read
 from tandem.lm.tuner import Tuner
+from tandem.lm.writers import Writers
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Pair
@@ -93,6 +94,11 @@ def params_of(overrides):
 
 def run(overrides, stages=STAGES):
     return run_stages(Path(), params_of(overrides), stages, RECIPE)
+
+
+def job_of(overrides):
+    start = Pair.inside(Path("round/warm_start"))
+    return Job(params_of(overrides), 1, "feedback", start, Path("cache"), start=start)
 
 
 def rows(name, kind):
@@ -249,18 +255,36 @@ def test_examples_start_the_student_unless_they_are_held_out(given):
 
 
 @pytest.mark.parametrize("arm", ["mutual", "frozen"])
-def test_examples_start_a_local_teacher_unless_it_is_frozen(unlabelled, learner, arm):
-    run(unlabelled | {"teacher.model": learner} | RECIPE.arms(None)[arm], ())
+def test_a_teacher_is_asked_as_it_was_taught_but_not_near_later_answers(
+    unlabelled, learner, monkeypatch, arm
+):
+    Path("data/tools.json").write_text('[{"name": "open"}]')
+    unlabelled |= {"teacher.model": learner, "task.tools": "data/tools.json"}
+    run(unlabelled := unlabelled | RECIPE.arms(None)[arm], ())
     assert Path("round/warm_start/teacher/adapter_config.json").exists() == (arm == "mutual")
 
+    job, asked, write = job_of(unlabelled), [], Writers.write
+    monkeypatch.setattr(Writers, "write", lambda *x: asked.extend(x[2]) or write(*x))
+    course = Course.of(job)
+    prompt = next(x.prompt for x in course.cases.whole("training") if not course.can_tell(x))
+    later = [Solved(reword(prompt, f"{{}} {n}".format), "drop") for n in range(6)]
+    for solved in (course.examples, course.examples + later):
+        correcting.Teacher(job, course, None, solved).correct([Judged(prompt, "", 0, None, "", 0)])
+    shapes = [(len(x.prompt.messages), bool(x.prompt.tools)) for x in asked]
+    assert shapes == [(2, False) if arm == "mutual" else (14, True), (14, True)]
+    assert course.lesson(prompt._replace(tools="[7]")).tools == "[7]"
 
-def test_a_teachers_lessons_show_the_tools_only_where_they_differ(given):
-    course = Course(params_of(given), Path())
-    tools = [json.dumps([{"name": name}]) for name in ("open", "go")]
-    for offered, shown in ((tools[:1], {""}), (tools, set(tools))):
-        solved = [Solved(with_tools(f"{n} key", x), "open") for n in range(9) for x in offered]
-        lessons = datasets.lessons(course, solved, 0)
-        assert len(lessons) == len(solved) and {x.prompt.tools for x in lessons} == shown
+
+def test_a_trained_teacher_of_another_base_learns_the_answers_so_far(
+    unlabelled, learner, other_base
+):
+    unlabelled |= {"teacher.model": learner, "train_student.steps": 0, "feedback.cases": 0}
+    run(unlabelled)
+    reports = run(unlabelled | {"teacher.model": other_base})
+    assert reports["train_teacher"].metrics["answers"] == len(Course.of(job_of(unlabelled)).given)
+    assert "new base" in reports["train_teacher"].note
+    config = read_json(Path("round/train_teacher/adapter_config.json"))
+    assert config["base_model_name_or_path"] == other_base
 
 
 def test_the_teacher_trains_on_runs_of_similar_cases_that_take_one_pass(given, learner):

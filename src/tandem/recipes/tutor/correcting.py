@@ -33,10 +33,8 @@ class Teacher:
         model, self._writers = job.params.teacher, Writers(course.task.endpoints, job.cache)
         adapter = find_adapter(job, "teacher", folder)
         self._key = Key(model.model, adapter, model.max_tokens, model.int8)
-        is_taught = (
-            adapter and schooling(course.task.warm_start, lessons(course, course.given, 0)).steps
-        )
-        self._taught = set(course.given if is_taught else ())
+        steps = schooling(course.task.warm_start, lessons(course, course.given, 0)).steps
+        self._taught = set(course.given if adapter and steps else ())
 
     def correct(self, attempts: Sequence[Judged], hard: Container[Prompt] = ()) -> list[Correction]:
         """One answer for each attempt's case, and several for those that are `hard`."""
