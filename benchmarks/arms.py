@@ -19,11 +19,12 @@ import numpy as np
 
 from tandem import Workspace, create_workspace, machine
 from tandem.comparing import workers as processes
-from tandem.comparing.trial import Trial, users_files
+from tandem.comparing.trial import Trial
 from tandem.learning.statistics import mean_interval
 from tandem.params import Params, ParamsFile
 from tandem.recipes import find_recipe, resolve
 from tandem.recipes.interface import Job, Pair, Recipe
+from tandem.users import users_files
 from tandem.workspace import layout, state
 from tandem.workspace.archive import Archive
 

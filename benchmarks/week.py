@@ -16,6 +16,7 @@ from arms import RESULTS, table
 from workspaces import serving, tandem
 
 from tandem import Workspace, create_workspace
+from tandem.datasets.calls import calls_in
 from tandem.datasets.conversation import with_tools
 from tandem.datasets.prompts import read_prompts
 from tandem.datasets.records import read_json, write_json
@@ -26,7 +27,7 @@ from tandem.lm.sampling import Request, sample
 from tandem.lm.scoring import Question
 from tandem.params import Imitation, parse_assignments
 from tandem.recipes.tutor.params import TutorParams
-from tandem.text.checkers import calls_in, right_answer, tool_call
+from tandem.text.checkers import right_answer, tool_call
 from tandem.text.warm_start import teach
 from tandem.tracking.store import open_store
 from tandem.users import working_in

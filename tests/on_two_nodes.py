@@ -16,13 +16,14 @@ from two_nodes import ADDRESS, two_nodes
 from tandem import BadInput, Failure, Workspace, cluster, create_workspace
 from tandem.cluster import pool
 from tandem.comparing import remote
-from tandem.comparing.trial import Trial, users_files
+from tandem.comparing.trial import Trial
 from tandem.datasets.comparisons import Comparison
 from tandem.judging.panels import judge_pairs
 from tandem.judging.settings import Panel
 from tandem.lm import sampling
 from tandem.lm.model import load_frozen
 from tandem.params import Cluster, ParamsFile
+from tandem.users import users_files
 
 FRAGILE = """
 import os, signal

@@ -11,10 +11,11 @@ from tandem.comparing.arms import arm_params
 from tandem.comparing.command import compare
 from tandem.comparing.showing import verdicts
 from tandem.comparing.summary import summarise
-from tandem.comparing.trial import Trial, users_files
+from tandem.comparing.trial import Trial
 from tandem.learning.bootstrap import over_seeds
 from tandem.params import ParamsFile
 from tandem.recipes import find_recipe, resolve
+from tandem.users import users_files
 
 ARMS = """
 usual:

@@ -70,8 +70,8 @@ def test_cut_and_moderated_texts_are_marked_end_no_job_and_replay(server, tmp_pa
         found = write(server, tmp_path, [*faults, "plain"])
     assert found == [Written("It is", True), *[Written("")] * (len(faults) - 1), Written("Fine")]
 
-    replies.record(used.journal.replies, tmp_path)
-    replies.replay(tmp_path / replies.FILE, tmp_path / "elsewhere")
+    replies.record(replies.REPLIES, used.journal.replies, tmp_path)
+    replies.replay(replies.REPLIES, tmp_path / replies.REPLIES.file, tmp_path / "elsewhere")
     server.prompts.clear()
     assert write(server, tmp_path / "elsewhere", [*faults, "plain"]) == found and not server.prompts
 

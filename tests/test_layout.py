@@ -19,6 +19,7 @@ LAYERS = (
     "exports rounds",
     "workspace",
     "recipes",
+    "agents",
     "text",
     "judging",
     "lm",

@@ -259,6 +259,8 @@ def test_a_teacher_is_asked_as_it_was_taught_but_not_near_later_answers(
     unlabelled, learner, monkeypatch, arm
 ):
     Path("data/tools.json").write_text('[{"name": "open"}]')
+    with Path("data/examples.jsonl").open("a") as examples:
+        examples.write("\n" + json.dumps({"prompt": "1 key", "answer": {"name": "open"}}))
     unlabelled |= {"teacher.model": learner, "task.tools": "data/tools.json"}
     run(unlabelled := unlabelled | RECIPE.arms(None)[arm], ())
     assert Path("round/warm_start/teacher/adapter_config.json").exists() == (arm == "mutual")
@@ -273,6 +275,8 @@ def test_a_teacher_is_asked_as_it_was_taught_but_not_near_later_answers(
     shapes = [(len(x.prompt.messages), bool(x.prompt.tools)) for x in asked]
     assert shapes == [(2, False) if arm == "mutual" else (14, True), (14, True)]
     assert course.lesson(prompt._replace(tools="[7]")).tools == "[7]"
+    Path("data/tools.json").write_text('[{"name": "open"}, {"name": "never called"}]')
+    assert (course := Course.of(job)).lesson(course.given[0].prompt).tools
 
 
 def test_a_trained_teacher_of_another_base_learns_the_answers_so_far(

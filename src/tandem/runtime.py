@@ -21,6 +21,7 @@ class Journal:
     # Texts written, and prompts whose answers were scored. A stored answer is none.
     calls: int = 0
     replies: dict[str, str] | None = None  # the endpoints', by their keys, if they are recorded
+    results: dict[str, str] | None = None  # the tools', likewise
     allowance: Any = None  # the night's `Allowance`, if it has one
 
 

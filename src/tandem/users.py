@@ -1,6 +1,8 @@
 """Runs the user's own code, which they name as `module:attribute` and keep in task/."""
 
+import hashlib
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tandem import machine, runtime
+from tandem.credentials import is_secret_file
 from tandem.errors import BadInput, explain
 from tandem.params import Params
 
@@ -34,6 +37,20 @@ def load_attribute(name: str, root: Path, what: str) -> object:
         return getattr(importlib.import_module(module), attribute)
     except (Exception, SystemExit) as error:  # the module's own code may raise anything
         raise BadInput(f"cannot load the {what} '{name}' from task/: {explain(error)}.") from None
+
+
+def users_files() -> str:
+    """A digest of task/ and data/ in the runtime's root."""
+    digest, root = hashlib.sha256(), runtime.current().root
+    for top in ("task", "data"):
+        for folder, folders, names in os.walk(root / top, followlinks=True):
+            folders[:] = sorted(name for name in folders if name != "__pycache__")
+            for path in sorted(Path(folder, name) for name in names if name[0] != "."):
+                if path.is_file() and not is_secret_file(path, root):
+                    with path.open("rb") as file:
+                        name = bytes(path.relative_to(root))
+                        digest.update(name + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def _import_from(task: Path) -> None:

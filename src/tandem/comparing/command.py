@@ -9,13 +9,13 @@ from tandem import runtime
 from tandem.comparing import remote, showing
 from tandem.comparing.arms import arm_params
 from tandem.comparing.summary import Arms, summarise
-from tandem.comparing.trial import Trial, users_files
+from tandem.comparing.trial import Trial
 from tandem.comparing.workers import complete
 from tandem.errors import BadInput, explain
 from tandem.params import ParamsFile
 from tandem.progress import say
 from tandem.recipes import resolve
-from tandem.users import working_in
+from tandem.users import users_files, working_in
 from tandem.workspace.layout import COMPARISONS, CURVES, PARAMS, PRIVATE
 from tandem.workspace.lock import hold
 from tandem.workspace.pins import Pins, resolve_pinned

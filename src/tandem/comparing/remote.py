@@ -9,11 +9,12 @@ from dataclasses import replace
 from tandem import machine, runtime
 from tandem.cluster.pool import Call, Pool
 from tandem.cluster.transfer import Piece, pack, unpack
-from tandem.comparing.trial import Trial, users_files
+from tandem.comparing.trial import Trial
 from tandem.comparing.workers import announce, unfinished
 from tandem.errors import BadInput, Failure
 from tandem.params import Cluster
 from tandem.recipes import resolve
+from tandem.users import users_files
 from tandem.workspace import layout
 
 Chunks = list[list[Piece]]

@@ -5,7 +5,6 @@ import hashlib
 import importlib
 import json
 import math
-import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -111,17 +110,3 @@ class Trial:
             "model_calls": sum(stage["model_calls"] for stage in stages),
             "minutes": sum(stage["seconds"] for stage in stages) / 60,
         }
-
-
-def users_files() -> str:
-    """A digest of task/ and data/ in the runtime's root."""
-    digest, root = hashlib.sha256(), runtime.current().root
-    for top in layout.USERS:
-        for folder, folders, names in os.walk(root / top, followlinks=True):
-            folders[:] = sorted(name for name in folders if name != "__pycache__")
-            for path in sorted(Path(folder, name) for name in names if name[0] != "."):
-                if path.is_file():
-                    with path.open("rb") as file:
-                        name = bytes(path.relative_to(root))
-                        digest.update(name + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()

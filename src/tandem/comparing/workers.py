@@ -9,13 +9,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tandem import runtime
-from tandem.comparing.trial import Trial, users_files
+from tandem.comparing.trial import Trial
 from tandem.datasets.records import read_json
 from tandem.errors import BadInput, Failure
 from tandem.machine import collect_garbage_rarely, thread_settings
 from tandem.processes import child_process, module_command
 from tandem.progress import number, say
 from tandem.rounds.stage import ERROR_FILE, tell_the_round
+from tandem.users import users_files
 
 _LOG, _ERROR = "log.txt", "error.json"
 

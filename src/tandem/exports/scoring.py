@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tandem.agents.episode import Play, untagged
 from tandem.datasets.conversation import Prompt, as_chat
 from tandem.datasets.records import replace_file
 from tandem.errors import BadInput
 from tandem.exports.student import Student
 from tandem.learning.statistics import estimate
+from tandem.lm.model import LanguageModel
 from tandem.lm.sampling import Request, sample
 from tandem.recipes.interface import Job, Pair
 from tandem.text.cases import Case
@@ -63,15 +65,22 @@ def score_file(
 
 def _mark(student: Student, job: Job[Any], cases: Sequence[Case], bare: bool) -> list[Marked]:
     lm, tokens = student.load(bare), student.params.answer_tokens
-    fitting = {i: case for i, case in enumerate(cases) if lm.fits(case.prompt, tokens)}
-    texts = [x.text for x in sample(lm, [Request(x.prompt) for x in fitting.values()], tokens)]
-    outcomes = student.recipe.steps.grade(job, list(zip(fitting.values(), texts, strict=True)))
-    found = dict(zip(fitting, map(Marked, texts, outcomes), strict=True))
+    fitting = {i: case for i, case in enumerate(cases) if lm.fits(untagged(case.prompt), tokens)}
+    steps, asked = student.recipe.steps, list(fitting.values())
+    texts = getattr(steps, "answer", _answer)(job, lm, asked)
+    outcomes = steps.grade(job, list(zip(asked, texts, strict=True)))
+    found = dict(zip(fitting, map(Marked, (str(Play.of(x)) for x in texts), outcomes), strict=True))
     return [found.get(i, Marked()) for i in range(len(cases))]
 
 
+def _answer(job: Job[Any], lm: LanguageModel, cases: Sequence[Case]) -> list[str]:
+    return [
+        x.text for x in sample(lm, [Request(x.prompt) for x in cases], job.params.answer_tokens)
+    ]
+
+
 def _line(prompt: Prompt, own: Marked, base: Marked) -> str:
-    messages = [message.as_dict() for message in as_chat(prompt).messages]
+    messages = [message.as_dict() for message in as_chat(untagged(prompt)).messages]
     is_one_text = [message["role"] for message in messages] == ["user"]
     row = {
         "prompt": messages[0]["content"] if is_one_text else messages,

@@ -10,7 +10,7 @@ from tandem.errors import BadInput
 from tandem.exports.champion import ABOUT, open_export, unpack
 from tandem.lm.model import LanguageModel, if_filled, load_frozen
 from tandem.text.params import TextParams
-from tandem.text.prompts import system_prompt, tools_of
+from tandem.text.prompts import system_prompt
 from tandem.workspace.workspace import Workspace
 
 
@@ -31,7 +31,7 @@ class Student:
         self.adapter = if_filled(self.folder / "student")
         self.runtime = runtime.Runtime(self.folder, params.device)
         with runtime.using(self.runtime):
-            self.system, self.tools = system_prompt(params.task.system), tools_of(params.tools)
+            self.system, self.tools = system_prompt(params.task.system), params.schemas()
             self.base = params.base("student", self.adapter)
 
     def load(self, bare: bool = False) -> LanguageModel:

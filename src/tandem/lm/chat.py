@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
+from itertools import groupby
 from typing import Any
 
 from jinja2 import TemplateError
@@ -17,6 +18,23 @@ _AS_TEXT = {"add_special_tokens": False, "split_special_tokens": True}
 # day that Llama's template gives when it has no clock.
 _DAY = "".join(f"|replace('%{x}', '{date(2024, 7, 26):%{x}}')" for x in "aAbBdFHmMSyY")
 _CLOCK = "{% macro strftime_now(format) %}{{ format" + _DAY + " }}{% endmacro %}"
+_RESULT = "Result: "
+_CALLS_AS_TEXT = (  # `_calls_as_text`, for other programs
+    "{% set plain = namespace(turns=[], text='', role='') %}{% for m in messages %}"
+    "{% set plain.text = m['content'] or '' %}"
+    "{% if m['tool_calls'] is defined and m['tool_calls'] %}{% for call in m['tool_calls'] %}"
+    "{% set given = call['function']['arguments'] %}"
+    "{% set plain.text = plain.text + ('\\n' if plain.text else '') + '{\"name\": ' "
+    "+ (call['function']['name'] | tojson) + ', \"arguments\": ' "
+    "+ (given if given is string else (given | tojson)) + '}' %}{% endfor %}{% endif %}"
+    "{% if m['role'] == 'tool' %}{% set plain.text = '" + _RESULT + "' + plain.text %}"
+    "{% if plain.role == 'tool' %}"
+    "{% set plain.text = plain.turns[-1]['content'] + '\\n' + plain.text %}"
+    "{% set plain.turns = plain.turns[:-1] %}{% endif %}{% endif %}{% set plain.role = m['role'] %}"
+    "{% set role = 'user' if m['role'] == 'tool' else m['role'] %}"
+    "{% set plain.turns = plain.turns + [{'role': role, 'content': plain.text}] %}"
+    "{% endfor %}{% set messages = plain.turns %}"
+)
 
 
 def text_ids(tokenizer: Any, text: str) -> list[int]:
@@ -63,19 +81,32 @@ def standalone_template(tokenizer: Any, system: str, tools: str) -> str:
             f"{{% else %}}{{% set opening = {as_json(default)} %}}{{% endif %}}"
             "{% set messages = [{'role': 'system', 'content': opening}] + messages %}"
         )
-    return "".join([*lead, template])
+    return "".join([*lead, _CALLS_AS_TEXT * (not takes_calls(template)), template])
+
+
+def takes_calls(template: str) -> bool:
+    return "tool_calls" in template
 
 
 def _takes_tools(template: str) -> bool:
     return bool(re.search(r"\btools\b", template))
 
 
+def _calls_as_text(messages: Sequence[Message]) -> Iterator[Message]:
+    """Each call is a line of JSON, and their results are the lines of a user's turn."""
+    for are_results, group in groupby(messages, lambda x: x.role == "tool"):
+        if are_results:
+            yield Message("user", "\n".join(_RESULT + x.content for x in group))
+        else:
+            yield from (Message(x.role, x.text) for x in group)
+
+
 def _apply(tokenizer: Any, chat: Chat, **options: bool) -> Any:
     """What the template has no format for, and would drop, is given as text."""
     template = tokenizer.get_chat_template(tools=json.loads(chat.tools or "null"))
     messages, tools = chat if _takes_tools(template) else chat.with_tools_as_text()
-    if "tool_calls" not in template:
-        messages = tuple(Message(x.role, x.text) for x in messages)
+    if not takes_calls(template):
+        messages = tuple(_calls_as_text(messages))
     try:
         return tokenizer.apply_chat_template(
             [message.as_dict() for message in messages],

@@ -6,6 +6,7 @@ of logits: for those, and then for the next ones that have not begun.
 
 from collections import deque
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, cast
 
 import torch
@@ -77,21 +78,34 @@ class InTree:
         self._seen = torch.zeros((0, 0), dtype=torch.bool)  # [live texts, places in the row]
         self._last: list[int] = []  # the prompt that joined last
         self._path = torch.arange(0)  # and its places
+        self._resumed = deque[tuple[Tensor, list[int]]]()  # each with the places that it keeps
+
+    def resume(self, place: int, known: int, prompt: list[int]) -> None:
+        """A text that has just ended is the next to begin, with so many of its tokens in place."""
+        own = self._seen[place]
+        self._resumed.appendleft((own & (own.cumsum(0) <= known), prompt))
 
     def after(self, going: Tensor, picked: Tensor) -> Tensor:
         self._seen = self._seen[going]
-        joining = self._admit()
-        tokens = [*picked.tolist(), *(x for _, own in joining for x in own)]
+        resumed = self._readmit()
+        joining = self._admit(sum(map(len, resumed)))
+        tokens = [*picked.tolist(), *chain(*resumed, *(own for _, own in joining))]
         self._forget(len(tokens))
-        live, width = self._seen.shape
+        live, width = len(going), self._seen.shape[1]
         seen = functional.pad(torch.eye(len(tokens), dtype=torch.bool), (width, 0))
-        seen[:live, :width], wanted, first = self._seen, list(range(live)), live
+        seen[:live, :width], wanted = self._seen[:live], list(range(live))
+
+        def add(before: Tensor, size: int) -> Tensor:
+            end = (first := wanted[-1] + 1 if wanted else 0) + size
+            seen[first:end, before] = True
+            seen[first:end, width + first : width + end] = torch.ones(size, size).tril()
+            wanted.append(end - 1)
+            return torch.cat([before, torch.arange(first, end) + width])
+
+        for kept, own in zip(self._seen[live:], resumed, strict=True):
+            add(kept.nonzero()[:, 0], len(own))
         for shared, own in joining:
-            end = first + len(own)
-            seen[first:end, self._path[:shared]] = True
-            seen[first:end, width + first : width + end] = torch.ones(len(own), len(own)).tril()
-            self._path = torch.cat([self._path[:shared], torch.arange(first, end) + width])
-            wanted.append((first := end) - 1)
+            self._path = add(self._path[:shared], len(own))
         self._seen = seen[wanted]
         output = self._lm.run(
             input_ids=torch.tensor([tokens]),
@@ -103,9 +117,24 @@ class InTree:
         )
         return torch.as_tensor(output.logits[0].float())
 
-    def _admit(self) -> list[tuple[int, list[int]]]:
+    def _readmit(self) -> list[list[int]]:
+        """The new tokens of each resumed text. Those with no room lose their places, and wait."""
+        found: list[list[int]] = []
+        while self._resumed:
+            kept, prompt = self._resumed[0]
+            used = int((self._in_use() | kept).sum()) + sum(map(len, found))
+            own = prompt[int(kept.sum()) :]
+            if used + len(own) + (len(self._seen) + 1) * self._tokens > self._limit:
+                break
+            self._seen = torch.cat([self._seen, self._resumed.popleft()[0][None]])
+            found.append(own)
+        while self._resumed:
+            self._waiting.appendleft(self._resumed.pop()[1])
+        return found
+
+    def _admit(self, added: int) -> list[tuple[int, list[int]]]:
         """For each prompt that joins: how many tokens it shares with the last, and its others."""
-        live, joining, added = len(self._seen), list[tuple[int, list[int]]](), 0
+        live, joining = len(self._seen), list[tuple[int, list[int]]]()
         used = int(self._in_use().sum())
         while self._waiting and live < self._texts and added < _CHUNK:
             shared = common_length(self._last, (prompt := self._waiting[0])[:-1])

@@ -74,7 +74,7 @@ class Endpoint:
         self._model, self._url, self._settings = model, url, settings
         variable = key_variable(url, settings)
         self._server = Server(model, url, variable, settings.timeout_seconds, settings.retries)
-        self._store = Store(cache / replies.STORE, (model, url, settings.options))
+        self._store = Store(cache / replies.REPLIES.store, (model, url, settings.options))
         self._lock, self._calls, self._failures = threading.Lock(), 0, 0
         self._journal = runtime.current().journal  # the threads that ask have no runtime
 

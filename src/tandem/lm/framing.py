@@ -1,13 +1,15 @@
 """How a prompt and its completions become one model's tokens. It needs no weights."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from tandem.datasets.calls import as_lines, calling, calls_in
 from tandem.datasets.conversation import Prompt, as_chat
 from tandem.errors import BadInput
-from tandem.lm.chat import chat_frame, chat_ids, text_ids
+from tandem.lm.chat import chat_frame, chat_ids, takes_calls, text_ids
 
 
 @dataclass
@@ -94,7 +96,28 @@ class Framing:
         goes_on = self.is_causal and not self._has_template(prompt)
         gap = " " if goes_on and not verbatim and not str(prompt)[-1:].isspace() else ""
         spaced = (text.lstrip() if verbatim and not goes_on else gap + text for text in texts)
-        return [[*text_ids(self.tokenizer, text), self.end] for text in spaced]
+        return [
+            self.own_calls(prompt, text) or [*text_ids(self.tokenizer, text), self.end]
+            for text in spaced
+        ]
+
+    @cached_property
+    def has_call_format(self) -> bool:
+        return self.is_chat and takes_calls(self.tokenizer.get_chat_template(tools=[]))
+
+    def own_calls(self, prompt: Prompt, text: str) -> list[int]:
+        """Tandem's lines of JSON as the model's own format has them, if it has one for JSON."""
+        chat = as_chat(prompt)
+        calls = calls_in(text) if chat.tools and self.has_call_format else []
+        if calls and text == as_lines(calls):
+            with suppress(BadInput, StopIteration):
+                whole = chat._replace(messages=(*chat.messages, calling(calls)))
+                asked, ids = chat_ids(self.tokenizer, chat), chat_ids(self.tokenizer, whole)
+                end = next(n for n in range(len(asked), len(ids)) if ids[n] in self.ends)
+                own = ids[len(asked) : end + 1]
+                if ids[: len(asked)] == asked and calls_in(self.tokenizer.decode(own)) == calls:
+                    return own
+        return []
 
     def _whole(self, prompt: Prompt) -> list[int]:
         if self._has_template(prompt):

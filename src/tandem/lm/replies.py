@@ -1,15 +1,23 @@
-"""Keeps the endpoints' replies among a stage's outputs, so that any clone can replay them."""
+"""Keeps what endpoints and tools replied among a stage's outputs, for any clone to replay."""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from tandem.lm.server import Reply
 from tandem.store import Store
 
-FILE, STORE = "replies.jsonl", "replies.sqlite"
-# The metrics of a stage that has the file.
-COUNT, READ, WRITTEN = "endpoint_replies", "endpoint_tokens_read", "endpoint_tokens_written"
+
+class Kind(NamedTuple):
+    file: str
+    store: str
+    metric: str  # which counts them, in a stage that has the file
+
+
+REPLIES = Kind("replies.jsonl", "replies.sqlite", "endpoint_replies")
+RESULTS = Kind("tool_results.jsonl", "tool_results.sqlite", "tool_results")
+READ, WRITTEN = "endpoint_tokens_read", "endpoint_tokens_written"
 _BETWEEN = "\0"
 
 
@@ -27,20 +35,20 @@ def usage(replies: Mapping[str, str]) -> dict[str, int]:
     """A stored reply counts too, so that no metric depends on the cache."""
     found = list(map(unpack, replies.values()))
     return {
-        COUNT: len(found),
+        REPLIES.metric: len(found),
         READ: sum(reply.read for reply in found),
         WRITTEN: sum(reply.written for reply in found),
     }
 
 
-def record(replies: Mapping[str, str], folder: Path) -> None:
+def record(kind: Kind, replies: Mapping[str, str], folder: Path) -> None:
     rows = (json.dumps({"key": key, "reply": replies[key]}) + "\n" for key in sorted(replies))
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / FILE).write_text("".join(rows), encoding="utf-8")
+    (folder / kind.file).write_text("".join(rows), encoding="utf-8")
 
 
-def replay(file: Path, cache: Path) -> None:
-    """Endpoints that use `cache` will give these replies without being asked."""
+def replay(kind: Kind, file: Path, cache: Path) -> None:
+    """Endpoints or tools that use `cache` will give these replies without being asked."""
     with file.open(encoding="utf-8") as lines:
         rows = map(json.loads, lines)
-        Store(cache / STORE, None).adopt((row["key"], row["reply"].encode()) for row in rows)
+        Store(cache / kind.store, None).adopt((row["key"], row["reply"].encode()) for row in rows)

@@ -4,10 +4,11 @@ Tokens are drawn from the model's own distribution at the given temperature. Wha
 generation config asks for, such as top-k or a penalty on repeats, is ignored.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain, pairwise
-from typing import NamedTuple
+from itertools import chain, pairwise, starmap, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -42,6 +43,9 @@ class Written(NamedTuple):
     log_prob: float = 0.0  # of all its tokens at a temperature of 1; an endpoint does not tell
 
 
+Then = Callable[[Written], Request | None]  # hears a text, and may ask for one that follows it
+
+
 class Draw(NamedTuple):
     prompt: list[int]
     tokens: int  # at most, `start` included
@@ -49,6 +53,7 @@ class Draw(NamedTuple):
     seed: int
     start: tuple[int, ...] = ()  # the completion's first tokens, which are given
     hear: Callable[[int], bool] | None = None  # gets each token, and says whether to go on
+    then: "Callable[[_Drawn], Draw | None] | None" = None
 
 
 class _Drawn(NamedTuple):
@@ -56,14 +61,27 @@ class _Drawn(NamedTuple):
     log_prob: float
 
 
-def sample(lm: LanguageModel, requests: Sequence[Request], tokens: int) -> list[Written]:
-    draws = [Draw(lm.prompt_ids(x.prompt, tokens), tokens, x.temperature, x.seed) for x in requests]
-    written = []
-    for ids, log_prob in _draw(lm, draws, 1.0):
-        clipped = ids[-1] not in lm.ends
-        text = lm.tokenizer.decode(ids if clipped else ids[:-1], skip_special_tokens=True)
-        written.append(Written(text.strip(), clipped, log_prob))
-    return written
+def sample(
+    lm: LanguageModel, requests: Sequence[Request], tokens: int, thens: Sequence[Then] = ()
+) -> list[Written]:
+    """What a request's `Then` asks for is written from the same keys and values, if that can be."""
+
+    def draw(request: Request, then: Then | None) -> Draw:
+        def follow(drawn: _Drawn) -> Draw | None:
+            asked = then(_written(lm, drawn)) if then else None
+            return draw(asked, then) if asked else None
+
+        ids = lm.prompt_ids(request.prompt, tokens)
+        return Draw(ids, tokens, request.temperature, request.seed, then=follow if then else None)
+
+    draws = list(starmap(draw, zip_longest(requests, thens)))
+    return [_written(lm, drawn) for drawn in _draw(lm, draws, 1.0)]
+
+
+def _written(lm: LanguageModel, drawn: _Drawn) -> Written:
+    clipped = drawn.ids[-1] not in lm.ends
+    text = lm.tokenizer.decode(drawn.ids if clipped else drawn.ids[:-1], skip_special_tokens=True)
+    return Written(text.strip(), clipped, drawn.log_prob)
 
 
 def draw_tokens(lm: LanguageModel, draws: Sequence[Draw], top_p: float = 1.0) -> list[list[int]]:
@@ -76,12 +94,14 @@ def _draw(lm: LanguageModel, draws: Sequence[Draw], top_p: float) -> list[_Drawn
     order = sorted(range(len(draws)), key=lambda i: draws[i].prompt)
     distinct = sorted({tuple(draw.prompt) for draw in draws})
     shared = known_mean(common_length(*neighbours) for neighbours in pairwise(distinct))
-    if in_tree := lm.is_causal and shared >= SHARED_TOKENS and packs(lm):
+    has_turns = any(draw.then for draw in draws)
+    if in_tree := lm.is_causal and (has_turns or shared >= SHARED_TOKENS) and packs(lm):
         parts = [order[first : first + TREE_TEXTS] for first in range(0, len(order), TREE_TEXTS)]
     else:
         order.sort(key=lambda i: len(draws[i].prompt))
         parts = batches([len(draw.prompt) + draw.tokens for draw in draws], BATCH_TOKENS, order)
-    each, decode = spread if lm.frozen else map, partial(_decode, lm, in_tree, top_p)
+    each: Any = spread if lm.frozen and not has_turns else map
+    decode = partial(_decode, lm, in_tree, top_p)
     written = each(decode, [[draws[i] for i in part] for part in parts])
     found = dict(zip(chain(*parts), chain(*written), strict=True))
     return [found[i] for i in range(len(draws))]
@@ -96,19 +116,37 @@ def _decode(lm: LanguageModel, in_tree: bool, top_p: float, draws: list[Draw]) -
     temperatures = torch.tensor([float(draw.temperature) for draw in draws])
     lengths, sums = torch.zeros_like(limits), torch.zeros(len(draws))
     decoder = InTree(lm, prompts, most) if in_tree else InRows(lm, prompts)
-    live = going = picked = torch.arange(begun := 0)
-    while len(going) or begun < len(draws):
+    live = going = picked = torch.arange(0)
+    waiting = deque(range(len(draws)))
+
+    def drawn(i: int) -> _Drawn:
+        return _Drawn(rows[i, : lengths[i]].tolist(), sums[i].item())
+
+    def go_on(place: int, i: int) -> None:
+        then, known = draws[i].then, draws[i].prompt + drawn(i).ids[:-1]
+        if then and (new := then(drawn(i))) and isinstance(decoder, InTree):
+            runtime.current().journal.calls += 1
+            decoder.resume(place, common_length(known, new.prompt[:-1]), new.prompt)
+            waiting.appendleft(i)
+            draws[i], rows[i], lengths[i], sums[i] = new, _FREE, 0, 0
+            luck[i] = torch.tensor(np.random.default_rng(new.seed).random(most))
+
+    while len(going) or waiting:
         logits = decoder.after(going, picked[going])
-        live = torch.cat([live[going], torch.arange(len(logits) - len(going)) + begun])
-        begun, place = begun + len(logits) - len(going), (live, lengths[live])
+        joined = [waiting.popleft() for _ in range(len(logits) - len(going))]
+        live = torch.cat([live[going], torch.tensor(joined, dtype=torch.long)])
+        place = live, lengths[live]
         picked = _pick(logits, temperatures[live], luck[place].float(), top_p)
         rows[place] = picked = picked.where(rows[place] == _FREE, rows[place])
         sums[live] -= cross_entropy(logits, picked.to(logits.device), reduction="none").cpu()
         lengths[live] += 1
         each = zip((draws[i].hear for i in live.tolist()), picked.tolist(), strict=True)
         wanted = torch.tensor([not hear or hear(token) for hear, token in each])
-        going = (wanted & ~torch.isin(picked, ends) & (lengths < limits)[live]).nonzero()[:, 0]
-    return [_Drawn(x[:n].tolist(), y.item()) for x, n, y in zip(rows, lengths, sums, strict=True)]
+        wanted &= ~torch.isin(picked, ends) & (lengths < limits)[live]
+        for ended in (~wanted).nonzero()[:, 0].tolist():
+            go_on(ended, int(live[ended]))
+        going = wanted.nonzero()[:, 0]
+    return list(map(drawn, range(len(draws))))
 
 
 def _pick(logits: Tensor, temperatures: Tensor, luck: Tensor, top_p: float) -> Tensor:

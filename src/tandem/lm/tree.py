@@ -44,7 +44,9 @@ class Tree:
         shared = common_length(row.prompt, self.prompt)
         joins = 2 * shared >= len(row.prompt) if self._lm.is_causal else row.prompt == self.prompt
         limit = min(self._lm.max_tokens, shared + BATCH_TOKENS)
-        return joins and self.size + row.size - shared <= limit
+        given = [*row.prompt, *row.completion[:-1]]
+        is_inside = self._lm.is_causal and given == self.prompt[: len(given)]  # an earlier turn
+        return is_inside or (joins and self.size + row.size - shared <= limit)
 
     def add(self, row: Tokens) -> None:
         given = row.prompt if self._lm.is_causal else [self._lm.config.decoder_start_token_id]

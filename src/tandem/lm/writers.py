@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tandem.datasets.conversation import Prompt
 from tandem.lm.endpoint import Endpoint, Endpoints, split_endpoint
 from tandem.lm.model import LanguageModel, load_frozen
-from tandem.lm.sampling import Request, Written, sample
+from tandem.lm.sampling import Request, Then, Written, sample
 from tandem.lm.server import CUT_OFF, Reply, after_thinking
 
 LOADED_AT_ONCE = 2
@@ -42,6 +42,14 @@ class Writers:
                 known.update(zip(whole, sample(lm, whole, tokens), strict=True))
                 self.too_long |= {x.prompt for x in new} - {x.prompt for x in whole}
         return [known[request] for request in requests]
+
+    def speak(self, key: Key, tokens: int, asked: Sequence[Request], thens: Sequence[Then]) -> None:
+        """A `Speaker`, given its first two arguments."""
+        if not split_endpoint(key.name):
+            sample(self.local(key), asked, tokens, thens)
+            return
+        for then, written in zip(thens, self.write(key, asked, tokens), strict=True):
+            then(written._replace(text=written.text.strip()))
 
     def forget(self) -> None:
         """Frees the texts so far. The models stay loaded."""

@@ -125,7 +125,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Turn:
-    role: Literal["teacher", "student"]
+    role: Literal["teacher", "student", "tool"]
     given: str
     response: str
 
@@ -137,6 +137,7 @@ class Episode:
     task: str
     outcome: str
     turns: list[Turn]
+    failed: bool = False
 
 
 Row = dict[str, Any]
@@ -173,6 +174,9 @@ class Steps(Protocol):
 
     def cases_in(self, job: Job[Any], source: str) -> "list[Case]":
         """For `tandem eval`, and only in a text recipe: a case for each row of a file."""
+
+    def answer(self, job: Job[Any], lm: Any, cases: "Sequence[Case]") -> list[str]:
+        """For `tandem eval`, if the student does more than answer each case once, greedily."""
 
     def grade(self, job: Job[Any], written: "Sequence[tuple[Case, str]]") -> "list[Outcome]":
         """For `tandem eval` too: the reward of an answer to each."""

@@ -4,6 +4,7 @@ import filecmp
 import tempfile
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from tandem.datasets.records import read_json
@@ -44,7 +45,7 @@ class Comparison:
 
 
 def compare(workspace: Workspace, number: int) -> Comparison:
-    """Only the endpoints' recorded replies are reused. The workspace is only read."""
+    """Only what endpoints and tools replied is reused. The workspace is only read."""
     workspace.history().record(number)
     archive, title = Archive(workspace.root, number), f"round {number}"
     with tempfile.TemporaryDirectory(prefix="tandem-") as scratch, closing(Runner()) as runner:
@@ -84,11 +85,11 @@ def _run_here(path: Path) -> None:
 
 
 def _replay(archive: Archive, folder: Path) -> None:
-    for stage in archive.stages:
-        if archive.metrics(stage).get(replies.COUNT):
-            file = folder.with_name(f"{stage}-{replies.FILE}")
-            archive.fetch(layout.ROUND / stage / replies.FILE, file)
-            replies.replay(file, folder / layout.CACHE)
+    for stage, kind in product(archive.stages, (replies.REPLIES, replies.RESULTS)):
+        if archive.metrics(stage).get(kind.metric):
+            file = folder.with_name(f"{stage}-{kind.file}")
+            archive.fetch(layout.ROUND / stage / kind.file, file)
+            replies.replay(kind, file, folder / layout.CACHE)
 
 
 def _first_difference(archive: Archive, lock: str, folder: Path) -> str | None:

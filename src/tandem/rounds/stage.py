@@ -80,13 +80,16 @@ class Round:
         job = Job(self._params, before.round + 1, name, parent, *places, memory, folder / INTAKE)
         shutil.rmtree(reports := folder / layout.REPORTS / name, ignore_errors=True)
         file = os.environ.get(allowance.VARIABLE)
-        journal = runtime.Journal(replies={}, allowance=file and allowance.Allowance(Path(file)))
+        journal = runtime.Journal(0, {}, {}, file and allowance.Allowance(Path(file)))
         with runtime.using(replace(runtime.current(), journal=journal)):
             report = (work or _shipped(name))(Stage(self._recipe, job, before, folder))
         self.calls = journal.calls
         if journal.replies:
-            replies.record(journal.replies, folder / layout.ROUND / name)
+            replies.record(replies.REPLIES, journal.replies, folder / layout.ROUND / name)
             report.metrics |= replies.usage(journal.replies)
+        if journal.results:
+            replies.record(replies.RESULTS, journal.results, folder / layout.ROUND / name)
+            report.metrics[replies.RESULTS.metric] = len(journal.results)
         # The report comes last, so DVC takes no stage for done whose process ended early.
         if name != FINGERPRINT_STAGE:
             write_report(report, reports)

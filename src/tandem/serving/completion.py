@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tandem.datasets.calls import calls_to
 from tandem.datasets.conversation import as_chat, as_json
 from tandem.errors import BadInput
 from tandem.lm.sampling import Draw
@@ -16,7 +17,6 @@ from tandem.serving.batching import Batcher, Order
 from tandem.serving.following import Served
 from tandem.serving.logbook import Logbook
 from tandem.serving.protocol import MODEL, Asked, Refusal
-from tandem.text.checkers import calls_in
 
 _GREEDY_BELOW = 1e-4  # of the temperature, which would overflow the logits
 
@@ -39,7 +39,7 @@ class Completion:
             "system_fingerprint": f"round-{student.round}",
         }
         prompt, usual = student.framed(given), student.params.answer_tokens
-        self._may_call = bool(as_chat(prompt).tools) and asked.tool_choice != "none"
+        self._tools = as_chat(prompt).tools * (asked.tool_choice != "none")
         wanted = asked.max_completion_tokens or asked.max_tokens or usual
         try:
             if not self._lm.fits(prompt, needed := min(wanted, usual)):
@@ -75,7 +75,7 @@ class Completion:
                 # Its end may be half a character, or the start of a stop.
                 sure = self._text.rstrip("\ufffd")
                 sure = sure[: max(0, len(sure) - unsure)].rstrip()
-                if len(sure) > sent and not self._may_call:
+                if len(sure) > sent and not self._tools:
                     yield self._chunk({"content": sure[sent:]})
                     sent = len(sure)
             if calls := self._message().get("tool_calls"):
@@ -114,7 +114,7 @@ class Completion:
         raise Refusal(500, "The model failed. The server's output says why.", "server_error")
 
     def _message(self) -> dict[str, Any]:
-        found = calls_in(self._text) if self._may_call and self._finish == "stop" else []
+        found = calls_to(self._tools, self._text) if self._tools and self._finish == "stop" else []
         calls = [
             {
                 "id": f"call_{secrets.token_hex(8)}",
@@ -122,7 +122,6 @@ class Completion:
                 "function": {"name": name, "arguments": as_json(arguments)},
             }
             for name, arguments in found
-            if isinstance(name, str)
         ]
         if calls:
             self._finish = "tool_calls"

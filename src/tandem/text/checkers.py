@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from tandem.datasets.calls import calls_in
 from tandem.datasets.fields import as_text, column_names, read_fields, read_messages
 from tandem.datasets.sources import Row
 
@@ -13,8 +14,6 @@ _NAMES = {
     "answer": ("answer", "reference", "target", "expected", "output", "completion", "response"),
     "prompt": column_names({})["prompt"],
 }
-_OPENING = re.compile(r"[\[{]")
-_TRIED = 200  # brackets, in one text
 Cells = Mapping[str, Any]
 Checker = Callable[[str, Cells], bool]
 
@@ -81,24 +80,6 @@ def agree(one: str, other: str) -> bool:
 
 def _is_message(item: Any) -> bool:
     return isinstance(item, dict) and item.get("role") == "assistant"
-
-
-def calls_in(text: str) -> list[Any]:
-    """The name and the arguments of each tool call, as JSON in whatever frame."""
-    values, end = [], 0
-    for bracket in list(_OPENING.finditer(text))[:_TRIED]:
-        if bracket.start() >= end:
-            with suppress(ValueError, RecursionError):
-                value, end = json.JSONDecoder().raw_decode(text, bracket.start())
-                values += value if isinstance(value, list) else [value]
-    calls = []
-    for value in filter(lambda x: isinstance(x, dict), values):
-        if isinstance(call := value.get("function", value), dict) and "name" in call:
-            arguments: Any = call.get("arguments", call.get("parameters", {}))
-            with suppress(ValueError, TypeError, RecursionError):
-                arguments = json.loads(arguments)  # OpenAI has them in a text
-            calls.append([call["name"], arguments])
-    return calls
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -12,8 +12,8 @@ from typing import Any
 from jsonschema import Draft202012Validator
 from referencing import Registry
 
+from tandem.datasets.calls import calls_in
 from tandem.datasets.conversation import Prompt, as_chat, request_in
-from tandem.text.checkers import calls_in
 
 ENOUGH = 20  # examples, to tell a habit from chance
 Field = tuple[str, str]  # a text in an answer, after its key

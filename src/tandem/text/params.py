@@ -70,10 +70,9 @@ class TextParams(Params):
     def answer_tokens(self) -> int:
         return int(self.task.tokens)
 
-    @property
-    def tools(self) -> str | None:
-        """The file of schemas for prompts that have none."""
-        return None
+    def schemas(self) -> str:
+        """The JSON of the tools for prompts that have none."""
+        return ""
 
     def model(self, role: str) -> Any:
         return self.teacher if role == "teacher" else self.student

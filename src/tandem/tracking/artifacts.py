@@ -19,7 +19,7 @@ from tandem.workspace.layout import EPISODES, ROUND, SHOW, STAGES
 REPORT = "report.html"
 _OWN = (REPORT, "model", "champion.*", "candidate.*", "cases.json", "*_samples.json")
 _FAILED_TRACES, _HINT = 6, "to correct it"
-_SPAN_TYPES = {"teacher": "LLM", "student": "AGENT"}
+_SPAN_TYPES = {"teacher": "LLM", "student": "AGENT", "tool": "TOOL"}
 
 
 def log_artifacts(store: Store, run: str, summary: RoundSummary) -> bool:
@@ -75,7 +75,7 @@ def _episodes(summary: RoundSummary, played: list[dict[str, Any]]) -> dict[str, 
     for number, row in enumerate(failed(summary.cases)[:_FAILED_TRACES], start=1):
         turn = {"role": "student", "given": row["input"], "response": row["candidate"]}
         outcome = {"answer": row["candidate"], "reward": row["candidate_reward"], "why": row["why"]}
-        episode = {"task": row["input"], "outcome": outcome, "turns": [turn], "status": "ERROR"}
+        episode = {"task": row["input"], "outcome": outcome, "turns": [turn], "failed": True}
         episodes[f"{row['change']} case {number}"] = episode
     return episodes | {f"episode {number}": x for number, x in enumerate(played, start=1)}
 
@@ -108,9 +108,8 @@ def _log_trace(
         )
         now += 10**6
         client.end_span(root.trace_id, span.span_id, turn["response"], end_time_ns=now)
-    client.end_trace(
-        root.trace_id, episode["outcome"], status=episode.get("status", "OK"), end_time_ns=now
-    )
+    status = "ERROR" if episode.get("failed") else "OK"
+    client.end_trace(root.trace_id, episode["outcome"], status=status, end_time_ns=now)
 
 
 def _delete_traces(store: Store, run: str) -> set[str]:

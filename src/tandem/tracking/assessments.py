@@ -16,7 +16,7 @@ def assessed(store: Store) -> Iterator[Arrival]:
     search = partial(store.client.search_traces, locations=[store.experiment], include_spans=False)
     for info in (x.info for x in every(search) if x.info.assessments and "round" in x.info.tags):
         spans = store.client.get_trace(info.trace_id, display=False).data.spans
-        answer = next((x.outputs for x in spans if x.name == "student"), "")
+        answer = next((x.outputs for x in reversed(spans) if x.name == "student"), "")
         asked = next(x.inputs for x in spans if x.parent_id is None)
         for each in info.assessments:
             is_note, is_a_models = (

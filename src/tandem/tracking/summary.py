@@ -122,7 +122,7 @@ class RoundSummary:
 
     def _usage(self) -> str:
         stages = list(map(self.archive.metrics, STAGES))
-        keys = replies.COUNT, replies.READ, replies.WRITTEN
+        keys = replies.REPLIES.metric, replies.READ, replies.WRITTEN
         calls, read, written = (sum(stage.get(key, 0) for stage in stages) for key in keys)
         tokens = f" They read {read:,} tokens and wrote {written:,}." * bool(read)
         return f"They gave {calls:,} replies.{tokens}" if calls else ""

@@ -3,14 +3,22 @@
 `steps.py` is a round, `feedback.py` the teacher's part, and `learning.py` the student's.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from tandem.recipes.texts import STRUCTURAL, text_recipe
 from tandem.recipes.tutor.checks import check
-from tandem.recipes.tutor.params import JUDGES, TutorParams
+from tandem.recipes.tutor.params import ENVIRONMENT, JUDGES, TutorParams
 
 _FROZEN: dict[str, Any] = {"feedback.rl": False, "task.warm_start.teacher_epochs": 0}
 _ALONE = _FROZEN | {"feedback.cases": 0}
+
+
+def _implied(given: Mapping[str, Any]) -> dict[str, Any]:
+    if given.get("task.environment") and "task.reward" not in given:
+        return {"task.reward": ENVIRONMENT}
+    return {"task.verified": 0.8} if given.get("task.reward") == JUDGES else {}
+
 
 RECIPE = text_recipe(
     __name__,
@@ -44,5 +52,5 @@ RECIPE = text_recipe(
     },
     counted=("attempts", "corrections"),
     unit="answers",
-    implied=lambda given: {"task.verified": 0.8} if given.get("task.reward") == JUDGES else {},
+    implied=_implied,
 )

@@ -15,7 +15,7 @@ LOOKED_AT = 2000  # open cases
 
 def questions(job: Job[TutorParams], course: Course, memory: Memory) -> list[Episode]:
     """Up to a quarter are the gate's, which could not otherwise see a gain on a new kind."""
-    if not (count := job.params.feedback.questions):
+    if not (count := job.params.feedback.questions) or course.task.environment:
         return []
     checked: list[Prompt] = []
     unchecked: list[Prompt] = []
@@ -31,5 +31,5 @@ def questions(job: Job[TutorParams], course: Course, memory: Memory) -> list[Epi
     )
     picked[:0] = covering(list(islice(failed, LOOKED_AT)), list(known), count - len(picked))
     written = answers(job, course, job.parent.student, picked) if picked else []
-    asked = [(request_in(x.prompt), x.text) for x in written]
+    asked = [(request_in(x.prompt), x.answer) for x in written]
     return [Episode(request, text, [Turn("student", request, text)]) for request, text in asked]

@@ -1,16 +1,21 @@
 """The teacher's part: it answers cases with its notes and the nearest solved ones."""
 
+import hashlib
 import math
+import random
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from tandem.agents.episode import Play
+from tandem.agents.playing import Ask, play
 from tandem.datasets.conversation import Prompt
-from tandem.lm.sampling import Request
+from tandem.lm.sampling import Request, Written
 from tandem.lm.scoring import Question, log_probs
 from tandem.lm.writers import Key, Writers
-from tandem.recipes.adapters import find_adapter
+from tandem.recipes.adapters import find_adapter, weights
 from tandem.recipes.interface import Job
 from tandem.recipes.tutor.datasets import lessons, schooling
 from tandem.recipes.tutor.nearest import nearest
@@ -19,6 +24,7 @@ from tandem.recipes.tutor.prompts import Solved, with_failure
 from tandem.recipes.tutor.records import Attempt, Correction, Judged
 from tandem.recipes.tutor.task import Course
 from tandem.text.checkers import agree
+from tandem.text.room import room
 
 SAMPLES, TEMPERATURE = 3, 0.9  # for a case that it has failed before
 
@@ -33,6 +39,7 @@ class Teacher:
         model, self._writers = job.params.teacher, Writers(course.task.endpoints, job.cache)
         adapter = find_adapter(job, "teacher", folder)
         self._key = Key(model.model, adapter, model.max_tokens, model.int8)
+        self._weights = hashlib.sha256(weights(job, "teacher", folder)).hexdigest()
         steps = schooling(course.task.warm_start, lessons(course, course.given, 0)).steps
         self._taught = set(course.given if adapter and steps else ())
 
@@ -44,14 +51,14 @@ class Teacher:
             for attempt, shown in zip(attempts, near, strict=True)
             for request in self._requests(attempt, shown, attempt.prompt in hard)
         ]
-        written = self._writers.write(self._key, [x for _, x in asked], self._course.task.tokens)
+        written = self._write(asked)
         pairs = [(attempt, x) for (attempt, _), x in zip(asked, written, strict=True)]
         judged = self._course.judge([Attempt(x.prompt, y.text, y.clipped) for x, y in pairs])
         found = []
         for x, (own, y) in zip(judged, pairs, strict=True):
-            is_sound = not (x.clipped or self._course.form.fault(x.prompt, x.text))
+            is_sound = not (x.clipped or self._course.form.fault(x.prompt, x.answer))
             found.append(
-                Correction(**vars(x), trust=belief(x.text, y.log_prob, own.text) * is_sound)
+                Correction(**vars(x), trust=belief(x.answer, y.log_prob, own.answer) * is_sound)
             )
         return found
 
@@ -73,6 +80,16 @@ class Teacher:
                 found[prompt] = rivals[prompt][int(scores.argmax())]
         return found
 
+    def _write(self, asked: Sequence[tuple[Judged, Request]]) -> list[Written]:
+        course, key, tokens = self._course, self._key, self._course.task.tokens
+        if not course.toolbox:
+            return self._writers.write(key, [request for _, request in asked], tokens)
+        cases, seed = course.cases.by_prompt, self._job.seed
+        asks = [Ask(cases[x.prompt], y, taken_over(x, seed(x.prompt, y.seed))) for x, y in asked]
+        fits = partial(room(key.name, key.max_tokens, course.task.endpoints).fits, tokens=tokens)
+        name = seed(self._weights, *(request for _, request in asked))
+        return play(course.toolbox, asks, partial(self._writers.speak, key, tokens), fits, name)
+
     def _nearest(self, prompts: list[Prompt], solved: Sequence[Solved]) -> list[list[Solved]]:
         return nearest(prompts, solved, self._job.params.teacher.nearest)
 
@@ -88,10 +105,19 @@ class Teacher:
         first = afresh = self._afresh(attempt.prompt, shown)
         if attempt.is_wrong and (is_hard or not self._job.params.teacher.trains):
             first = self._course.brief(
-                with_failure(attempt.prompt, attempt.text, attempt.why), shown
+                with_failure(attempt.prompt, attempt.answer, attempt.why), shown
             )
         seeds = [self._job.seed(attempt.prompt, n) for n in range(SAMPLES * is_hard)]
         return [Request(first), *(Request(afresh, TEMPERATURE, seed) for seed in seeds)]
+
+
+def taken_over(attempt: Judged, seed: int) -> Play:
+    """The moves that the teacher goes on from. Half of the time, it begins anew."""
+    played, luck = Play.of(attempt.text), random.Random(seed)
+    calls = sum(bool(move.results) for move in played.moves[:-1])
+    if not (attempt.is_wrong and calls and luck.random() < 0.5):
+        return Play()
+    return played.first(luck.randint(1, calls))
 
 
 def belief(text: str, log_prob: float, students: str) -> float:

@@ -1,10 +1,12 @@
 """Both models' datasets, from the round's attempts and what is known of each case."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
 from statistics import fmean, pstdev
 
+from tandem.agents.episode import Play, fork
 from tandem.datasets.records import Preference
 from tandem.params import Imitation
 from tandem.recipes.tutor.memory import Memory, pick
@@ -20,7 +22,10 @@ RUN = 4  # similar pairs of the teacher's that are one conversation, and by defa
 
 def advantages(attempts: Sequence[Judged]) -> Iterator[Advantage]:
     """Group-relative, as in arXiv 2402.03300. A group of equal rewards teaches nothing."""
-    for prompt, group in groups(x for x in attempts if x.reward is not None).items():
+    starts = defaultdict(list)  # an episode may have begun with the teacher's turns
+    for x in (x for x in attempts if x.reward is not None):
+        starts[x.prompt, (played := Play.of(x.text)).moves[: played.start]].append(x)
+    for (prompt, _), group in starts.items():
         rewards = [x.reward or 0.0 for x in group]
         for attempt, reward in zip(group, rewards, strict=True) if pstdev(rewards) else ():
             advantage = (reward - fmean(rewards)) / pstdev(rewards)
@@ -55,9 +60,9 @@ def rehearsals(examples: Sequence[Solved], memory: Memory, number: int) -> Itera
 def student_pairs(attempts: Sequence[Judged], memory: Memory) -> Iterator[Preference]:
     for prompt, group in groups(attempts).items():
         known = memory[prompt]
-        if known.answer and (failures := [x for x in group if not is_right(x, known)]):
-            rejected, origin = telling(failures).text, f"the {known.found_by}'s answer"
-            yield Preference(prompt, known.answer, rejected, 1 - known.success, 0.0, origin)
+        failures = [x for x in group if known.answer and not is_right(x, known)]
+        if failures and (parted := fork(prompt, known.answer, telling(failures).text)):
+            yield Preference(*parted, 1 - known.success, 0.0, f"the {known.found_by}'s answer")
 
 
 def due_repairs(memory: Memory, at_least: int) -> tuple[list[Preference], Memory]:
@@ -89,5 +94,8 @@ def teacher_pairs(course: Course, repairs: Sequence[Preference], seed: int) -> l
     """Some of the repairs, asked as the teacher will be: after similar solved cases."""
     drawn = pick([1.0] * len(repairs), course.params.preferences.teacher_pairs, seed)
     pairs = {Solved(x.prompt, x.chosen): x for x in (repairs[i] for i in drawn)}
-    runs = in_runs(list(pairs), RUN, seed)
-    return [replace(pairs[x], prompt=course.brief(x.prompt, shown)) for x, shown in runs]
+    return [
+        replace(pairs[x], prompt=parted[0], chosen=parted[1], rejected=parted[2])
+        for x, shown in in_runs(list(pairs), RUN, seed)
+        if (parted := fork(course.brief(x.prompt, shown), x.answer, pairs[x].rejected))
+    ]

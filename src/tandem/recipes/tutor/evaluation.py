@@ -3,14 +3,18 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from tandem.agents.episode import Play, untagged
+from tandem.agents.playing import Ask, play, write
 from tandem.datasets.conversation import Prompt, request_in
 from tandem.lm.local import store_for
-from tandem.lm.sampling import Request, Written, sample
+from tandem.lm.model import LanguageModel
+from tandem.lm.sampling import Request, Written
 from tandem.lm.scoring import Question
-from tandem.lm.tree import Tokens
 from tandem.recipes.adapters import UNCHANGED, frozen, health, is_new, weights
 from tandem.recipes.interface import Evaluation, Health, Job, Pair, Result
 from tandem.recipes.texts import announce, results, yardstick
@@ -32,21 +36,48 @@ PROBES = {"student": 16, "teacher": 2}  # texts, for the drift
 def answers(
     job: Job[TutorParams], course: Course, folder: Path | None, prompts: Sequence[Prompt]
 ) -> list[Judged]:
-    return course.judge(_write(job, folder, prompts))
+    return course.judge(_write(job, course, folder, [course.cases.by_prompt[x] for x in prompts]))
 
 
-def _write(job: Job[TutorParams], folder: Path | None, prompts: Sequence[Prompt]) -> list[Attempt]:
+class _Stale(Exception):
+    """A tool's result is not the one that a stored episode had."""
+
+
+def _write(
+    job: Job[TutorParams], course: Course, folder: Path | None, cases: Sequence[Case]
+) -> list[Attempt]:
     """They are stored, since a round's candidate is the next round's parent."""
-    student, tokens, asked = job.params.student, job.params.task.tokens, sorted(prompts, key=repr)
-
-    def write() -> bytes:
-        lm = frozen(job, "student", folder, exact=True)
-        return json.dumps([x[:2] for x in sample(lm, list(map(Request, asked)), tokens)]).encode()
-
+    student, tokens = job.params.student, job.params.task.tokens
+    asks = [Ask(x, Request(x.prompt)) for x in sorted(cases, key=lambda x: repr(x.prompt))]
     adapter = hashlib.sha256(weights(job, "student", folder)).hexdigest()
-    store = store_for(job.cache, student.model, adapter, student.max_tokens, tokens)
-    written = dict(zip(asked, json.loads(store.remember(asked, write)), strict=True))
-    return [Attempt(prompt, *written[prompt]) for prompt in prompts]
+    prompts = [x.case.prompt for x in asks]
+    name = job.seed(adapter, *prompts)
+
+    @cache
+    def afresh() -> list[Any]:
+        lm = frozen(job, "student", folder, exact=True)
+        return [x[:2] for x in write(course.toolbox, lm, tokens, asks, name)]
+
+    def refuse(*_: object) -> None:
+        raise _Stale
+
+    turns = course.task.turns * bool(course.toolbox)
+    store = store_for(job.cache, student.model, adapter, student.max_tokens, tokens, turns)
+    written = json.loads(store.remember(prompts, lambda: json.dumps(afresh()).encode()))
+    if course.toolbox and not afresh.cache_info().currsize:  # the tools are asked all the same
+        again = [x._replace(past=Play.of(y)) for x, (y, _) in zip(asks, written, strict=True)]
+        fits = partial(framing(student.model, student.max_tokens).fits, tokens=tokens)
+        try:
+            written = [x[:2] for x in play(course.toolbox, again, refuse, fits, name)]
+        except _Stale:
+            written = afresh()
+    found = dict(zip(prompts, written, strict=True))
+    return [Attempt(case.prompt, *found[case.prompt]) for case in cases]
+
+
+def answer(job: Job[TutorParams], lm: LanguageModel, cases: Sequence[Case]) -> list[str]:
+    asks = [Ask(case, Request(case.prompt)) for case in cases]
+    return [x.text for x in write(Course.of(job).toolbox, lm, job.params.task.tokens, asks)]
 
 
 def cases_in(job: Job[TutorParams], source: str) -> list[Case]:
@@ -80,10 +111,10 @@ def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Eva
         on_gate,
         on_fixed,
         teacher,
-        _health(job, "student", new.student, gate, [Written(x.text, x.clipped) for x in tested]),
+        _health(job, "student", new.student, tested),
         samples,
         yardstick=yardstick(params.task, fixed),
-        example={"prompt": request_in(fixed[0])},
+        example=_example(course, fixed[0]),
         recurring=True,
         trials={"teacher": gains},
         results={name: _results(course, known[x.student][0]) for name, x in pairs.items()},
@@ -97,19 +128,25 @@ def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Eva
     )
 
 
+def _example(course: Course, prompt: Prompt) -> dict[str, Any]:
+    row = course.cases.by_prompt[prompt].rows[0].cells if course.task.environment else {}
+    return {**json.loads(json.dumps(row, default=str)), "prompt": request_in(untagged(prompt))}
+
+
 def _rewards(judged: Sequence[Judged]) -> Any:
     return [answer.reward for answer in judged]
 
 
 def _results(course: Course, judged: Sequence[Judged]) -> list[Result]:
     cases = [course.cases.by_prompt[x.prompt] for x in judged]
-    return results(cases, (x.text for x in judged), (Outcome(x.reward, x.why) for x in judged))
+    texts = (str(Play.of(x.text)) for x in judged)
+    return results(cases, texts, (Outcome(x.reward, x.why) for x in judged))
 
 
 def _guarded(job: Job[TutorParams], course: Course, folder: Path) -> list[str]:
     """Each by its place, since the gate's reason goes into git and the rows may be private."""
     cases = course.guarded
-    written = _write(job, folder, [case.prompt for case in cases]) if cases else []
+    written = _write(job, course, folder, cases) if cases else []
     outcomes = course.grade([(case, x.text) for case, x in zip(cases, written, strict=True)])
     given = enumerate(outcomes, start=1)
     return [f"row {n} of {course.task.guarded}" for n, x in given if course.task.passes(x.reward)]
@@ -130,26 +167,21 @@ def _trial(
     samples = [
         {
             "prompt": request_in(failures[i].prompt),
-            "parent_says": before[i].text,
-            "new_says": after[i].text,
+            "parent_says": before[i].answer,
+            "new_says": after[i].answer,
         }
         for i in sorted(range(len(gains)), key=lambda i: -abs(gains[i]))
         if failures[i].prompt not in course.people.requests  # since samples go into git
     ]
-    asked = [briefed(x.prompt, course.notes) for x in after]
-    texts = [Written(x.text, x.clipped) for x in after]
-    return _health(job, "teacher", new.teacher, asked, texts), gains, samples
+    asked = [replace(x, prompt=briefed(x.prompt, course.notes)) for x in after]
+    return _health(job, "teacher", new.teacher, asked), gains, samples
 
 
-def _health(
-    job: Job[TutorParams], role: str, folder: Path, prompts: Sequence[Prompt], texts: list[Written]
-) -> Health:
+def _health(job: Job[TutorParams], role: str, folder: Path, written: Sequence[Attempt]) -> Health:
     if not is_new(job, role, folder):
         return UNCHANGED
-    lm, rows = (
-        framing(job.params.model(role).model, job.params.model(role).max_tokens),
-        list[Tokens](),
-    )
-    for prompt, written in zip(prompts[: PROBES[role]], texts, strict=False):
-        rows += Question(prompt, (written.text,)).rows(lm)
+    lm = framing(job.params.model(role).model, job.params.model(role).max_tokens)
+    turns = (turn for x in written[: PROBES[role]] for turn in Play.of(x.text).turns(x.prompt))
+    rows = [Question(context, (move.said,)).rows(lm)[0] for context, move in turns]
+    texts = [Written(str(Play.of(x.text)), x.clipped) for x in written]
     return health(job, role, folder, rows, collapse(texts))

@@ -17,6 +17,7 @@ from tandem.recipes.tutor.evaluation import answers
 from tandem.recipes.tutor.memory import Memory, need, pick, solved
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.records import Correction, Judged
+from tandem.recipes.tutor.rolling_in import roll_in
 from tandem.recipes.tutor.selection import after_corrections, groups, rivals, telling
 from tandem.recipes.tutor.task import Course
 
@@ -28,6 +29,7 @@ class Advice(NamedTuple):
     threshold: float  # of trust. It is NaN if the reward can tell on all of the round's cases.
     preferred: dict[Prompt, str]  # for cases that have several verified answers
     memory: Memory  # with the corrections
+    carried_on: list[Judged]  # the student's episodes after some of the teacher's turns
 
 
 def consult(
@@ -50,9 +52,15 @@ def consult(
     spent = accumulate(1 + SAMPLES * (x in hard) for x in cases)
     asked = [telling(own[x]) for x, cost in zip(cases, spent, strict=True) if cost <= budget]
     found = [replace(x, trust=settled(x, bar)) for x in teacher.correct(asked, hard)]
+    if course.toolbox:  # two right episodes are no rivals, so nothing is weeded
+        del teacher  # and its model
+        found, carried_on = roll_in(job, course, found)
+        return Advice(
+            found, bar, {}, after_corrections(memory, attempts, found, job.round), carried_on
+        )
     memory = after_corrections(memory, attempts, found := _with_likelihoods(job, found), job.round)
     disputed = islice(rivals(memory, attempts, found).items(), budget // 2)
-    return Advice(found, bar, teacher.prefer(dict(disputed)), memory)
+    return Advice(found, bar, teacher.prefer(dict(disputed)), memory, [])
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tandem.datasets.calls import as_lines, calls_in
 from tandem.datasets.conversation import Prompt, as_json, request_in, with_system, with_tools
 from tandem.datasets.logs import SOURCES, TRACES, Heard
 from tandem.datasets.records import write_records
@@ -13,7 +14,6 @@ from tandem.recipes.interface import Job, Report
 from tandem.recipes.tutor import people
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.task import Course
-from tandem.text.checkers import calls_in
 from tandem.text.room import framing
 
 _USES = {
@@ -25,6 +25,7 @@ _USES = {
     "twins": "rows left out, as near twins of cases that give the score",
     "too_long": "rows left out, as too long",
     "malformed": "corrections left out, as not the JSON that the reward compares",
+    "rowless": "rows left out, since an environment needs a row of task.prompts",
     "ambiguous": "rows left out, since several cases have their trace's request",
 }
 
@@ -45,6 +46,8 @@ def intake(job: Job[TutorParams], heard: Sequence[Heard], out: Path) -> Report:
             return "ambiguous"
         if correction is None:
             return "malformed"
+        if course.task.environment:
+            return "rowless"
         if not (course.fits(framed) and lm.holds(framed, [row.answer, correction])):
             return "too_long"
         if (is_new := framed not in cases.by_prompt) and not course.add(prompt):
@@ -79,6 +82,5 @@ def _tidy(course: Course, correction: str) -> str | None:
         except (ValueError, RecursionError):
             return None
     if "{" in correction and course.task.reward == "tool_call":
-        calls = ({"name": name, "arguments": given} for name, given in calls_in(correction))
-        return "\n".join(map(as_json, calls)) or None
+        return as_lines(calls_in(correction)) or None
     return correction

@@ -12,19 +12,21 @@ from tandem.learning.ppo import clipped_loss
 from tandem.lm.distributed import Figures
 from tandem.lm.finetune import Curve, optimise
 from tandem.lm.model import LanguageModel
-from tandem.lm.scoring import Question, own_sizes, read
+from tandem.lm.scoring import own_sizes, read
 from tandem.lm.tree import Tokens
 from tandem.lm.tuner import Tuner
+from tandem.recipes.tutor.attempts import as_written, to_imitate
 from tandem.recipes.tutor.params import TrainStudent
 from tandem.recipes.tutor.records import Advantage, Rehearsal
 
 
 class Item(NamedTuple):
-    """One answer to rehearse, or else one case's attempts."""
+    """One answer to rehearse, or else one case's attempts. Each turn is a row."""
 
     rows: list[Tokens]
+    answers: int = 1
     advantages: Sequence[float] = ()
-    before: Sequence[Tensor] = ()  # the parent's log-probability of each attempt's tokens
+    before: Sequence[Tensor] = ()  # the parent's log-probability of each row's tokens
 
 
 def train(
@@ -43,20 +45,20 @@ def train(
     groups: dict[object, list[Advantage]] = {}
     for attempt in attempts if settings.policy_weight else ():
         groups.setdefault(attempt.prompt, []).append(attempt)
-    items = [
-        _attempts(lm, x) for x in list(groups.values())[: places // 4 if rehearsals else places]
-    ]
+    drawn = list(groups.values())[: places // 4 if rehearsals else places]
+    items = [item for group in drawn if (item := _attempts(lm, group)).rows]
     weights = [rehearsal.weight for rehearsal in rehearsals]
     for rehearsal, count in zip(
         rehearsals, repeats(weights, places - len(items), luck), strict=True
     ):
-        if count and lm.holds(rehearsal.prompt, [rehearsal.answer]):
-            item = Item(Question(rehearsal.prompt, (rehearsal.answer,)).rows(lm))
+        turns = to_imitate(rehearsal.prompt, rehearsal.answer) if count else []
+        if turns and all(lm.holds(x.prompt, x.completions) for x in turns):
+            item = Item([row for turn in turns for row in turn.rows(lm)])
             items += [item] * min(count, settings.max_repeats)
 
     def step(batch: list[int]) -> Figures:
         chosen = [items[i] for i in batch]
-        tokens = sum(len(row.completion) / len(x.rows) for x in chosen for row in x.rows)
+        tokens = sum(len(row.completion) / x.answers for x in chosen for row in x.rows)
         share = partial(loss_share, settings, tokens, sum(not x.advantages for x in chosen))
         return tuner.step(share, chosen, own_sizes(lm, [item.rows for item in chosen]))
 
@@ -83,19 +85,17 @@ def loss_share(
     for item in part:
         now = [next(readings).chosen for _ in item.rows]
         if not item.advantages:
-            rehearsal = rehearsal - now[0].sum() / tokens
-            chance = chance + now[0].sum().exp() / answers
+            whole = torch.cat(now).sum()
+            rehearsal, chance = rehearsal - whole / tokens, chance + whole.exp() / answers
         for own, before, advantage in zip(now, item.before, item.advantages, strict=False):
             each = clipped_loss(own, before, torch.tensor(advantage), settings.clip)
-            policy = policy + each * len(own) / len(now) / tokens
+            policy = policy + each * len(own) / item.answers / tokens
     loss = rehearsal + settings.policy_weight * policy
     return {"loss": loss, "reward": chance, "rehearsal_loss": rehearsal, "policy_loss": policy}
 
 
 @torch.no_grad()
 def _attempts(lm: LanguageModel, group: Sequence[Advantage]) -> Item:
-    rows = []
-    for attempt in group:
-        (row,) = Question(attempt.prompt, (attempt.text,), ends=not attempt.clipped).rows(lm)
-        rows.append(row)
-    return Item(rows, [x.advantage for x in group], [x.chosen for x in read(lm, rows)])
+    each = [(turn.rows(lm)[0], x.advantage) for x in group for turn in as_written(x)]
+    rows = [row for row, _ in each]
+    return Item(rows, len(group), [x for _, x in each], [x.chosen for x in read(lm, rows)])

@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from tandem.agents.tools import Tools
 from tandem.datasets.records import read_json
 from tandem.judging.settings import Panel
 from tandem.lm.endpoint import Endpoints
@@ -12,8 +13,10 @@ from tandem.lm.hub import split_name
 from tandem.params import Count, CountOrZero, InboxSettings, Positive, Section, Weight
 from tandem.text.checkers import CHECKERS
 from tandem.text.params import Feedback, HeldOut, OnPairs, TextModel, TextParams, TextTask
+from tandem.text.prompts import tools_of
 
-JUDGES = "judges"
+JUDGES, ENVIRONMENT = "judges", "environment"
+_REWARDS = (*CHECKERS, JUDGES, ENVIRONMENT)
 
 
 class WarmStart(Section):
@@ -29,6 +32,10 @@ class WarmStart(Section):
 class Task(TextTask):
     columns: dict[str, str]
     tools: str | None
+    environment: str | None
+    turns: int = Field(ge=1, le=200)
+    call_seconds: float = Field(gt=0, le=3600)
+    result_characters: Count
     examples: str | None
     guarded: str | None
     reward: str
@@ -42,6 +49,13 @@ class Task(TextTask):
         own = {"task.examples": self.examples, "task.guarded": self.guarded}
         return super().all_sources() | {key: source for key, source in own.items() if source}
 
+    @property
+    def to_run(self) -> Tools | None:
+        """The tools that Tandem calls for a model, over several turns."""
+        are_functions = ":" in (self.tools or "") and not str(self.tools).startswith("data/")
+        found = Tools(str(self.tools) * are_functions, self.environment or "")
+        return found if any(found) else None
+
     def passes(self, reward: float | None) -> bool:
         return reward is not None and reward >= self.verified
 
@@ -51,11 +65,15 @@ class Task(TextTask):
 
     @model_validator(mode="after")
     def _names_a_reward(self) -> Self:
-        if self.reward not in (*CHECKERS, JUDGES) and ":" not in self.reward:
-            names = ", ".join([*CHECKERS, JUDGES])
+        if self.reward not in _REWARDS and ":" not in self.reward:
+            names = ", ".join(_REWARDS)
             raise ValueError(f"reward is '{self.reward}'. Write {names} or module:function.")
         if self.reward == JUDGES and not self.panel:
             raise ValueError("reward is judges, so name them, as in panel: {models: [NAME]}.")
+        if self.reward == ENVIRONMENT and not self.environment:
+            raise ValueError("reward is environment, so name one, as in environment: module:Class.")
+        if self.tools and (tools := self.to_run) and not tools.functions:
+            raise ValueError("beside an environment, tools must be functions, as module:attribute.")
         return self
 
 
@@ -108,9 +126,8 @@ class TutorParams(TextParams):
     def inbox_settings(self) -> InboxSettings:
         return self.inbox
 
-    @property
-    def tools(self) -> str | None:
-        return self.task.tools
+    def schemas(self) -> str:
+        return tools.schemas() if (tools := self.task.to_run) else tools_of(self.task.tools)
 
     def base(self, role: str, adapter: Path | None) -> str:
         """The user may have named another since."""

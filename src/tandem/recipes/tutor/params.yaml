@@ -12,12 +12,17 @@ task:
   test: null                # a file whose rows give the score; else a tenth of the prompts do
   split: words              # by which they are held out; text, if punctuation is the task
   system: null              # a system prompt for rows with none, or a file under data/ that holds it
-  tools: null               # a JSON file under data/ of OpenAI's tool schemas, for rows with none
+  tools: null               # a JSON file under data/ of OpenAI's tool schemas, for rows with none;
+                            # or module:attribute, a list of functions, which Tandem runs
+  environment: null         # module:Class, with `reset`, `get_reward`, and its other methods as tools
+  turns: 8                  # of a model that calls those, at most
+  call_seconds: 10          # for one call
+  result_characters: 1000   # of its result; the rest is cut
   examples: null            # a file whose rows end with the right answer
   guarded: null             # a file of cases; the gate refuses a candidate that breaks one
-  reward: exact             # module:function, exact, json, tool_call or judges
+  reward: exact             # module:function, exact, json, tool_call, judges or environment
   verified: 1.0             # an answer with this reward or more is right
-  tokens: 80                # at most, in an answer
+  tokens: 80                # at most, in an answer or a turn
   warm_start:               # on the examples, before round 1; the baseline gets it too
     examples: 256           # at most; the rounds rehearse all
     epochs: 6

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tandem.agents.episode import Play, untagged
 from tandem.datasets.conversation import Chat, Message, Prompt, as_chat, request_in, reword
 
 WHY_CHARACTERS = 160  # of the reward's text
@@ -16,7 +17,7 @@ class Solved(NamedTuple):
 def with_failure(prompt: Prompt, attempt: str, why: str) -> Prompt:
     """The request comes last, since a small model tends to copy what it read last."""
     failure = f"Wrong answer: {attempt}\n{why[:WHY_CHARACTERS]}".strip()
-    return reword(prompt, lambda asked: f"{failure}\n\nGive the right answer: {asked}")
+    return reword(untagged(prompt), lambda asked: f"{failure}\n\nGive the right answer: {asked}")
 
 
 def briefed(prompt: Prompt, notes: str, solved: Sequence[Solved] = ()) -> Chat:
@@ -24,9 +25,6 @@ def briefed(prompt: Prompt, notes: str, solved: Sequence[Solved] = ()) -> Chat:
     chat = as_chat(prompt)
     own = chat.messages[0].content if chat.has_system else ""
     system = [Message("system", f"{own}\n\n{notes}".strip())] if own or notes else []
-    shown = [
-        Message(role, text)
-        for case in solved
-        for role, text in (("user", request_in(case.prompt)), ("assistant", case.answer))
-    ]
+    played = (Play.of(x.answer).context(request_in(untagged(x.prompt))) for x in solved)
+    shown = [message for case in played for message in as_chat(case).messages]
     return chat._replace(messages=(*system, *shown, *chat.messages[chat.has_system :]))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tandem.agents.episode import Play
 from tandem.datasets.conversation import Prompt
 
 
@@ -10,6 +11,11 @@ class Attempt:
     prompt: Prompt
     text: str
     clipped: bool
+
+    @property
+    def answer(self) -> str:
+        """The text, or the last word of the episode that it holds."""
+        return Play.of(self.text).answer
 
 
 @dataclass(frozen=True)

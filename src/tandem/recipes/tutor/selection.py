@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import TypeVar
 
+from tandem.agents.episode import Play
 from tandem.datasets.conversation import Prompt
 from tandem.recipes.tutor.memory import Memory
 from tandem.recipes.tutor.records import Correction, Judged, Progress
@@ -31,7 +32,7 @@ def after_attempts(memory: Memory, attempts: Sequence[Judged], number: int) -> M
     memory = dict(memory)
     for prompt, group in groups(attempts).items():
         counts = Counter(group)  # an answer that passes by accident seldom comes twice
-        own = max(counts, key=lambda x: (x.verified, x.reward or 0, counts[x]))
+        own = max(counts, key=lambda x: (x.verified, x.reward or 0, _ease(x.text), counts[x]))
         known = _better(memory.get(prompt, Progress(prompt)), own, own.verified, "student", number)
         memory[prompt] = replace(known, tries=known.tries + 1, success=_success(known, group))
     return memory
@@ -52,10 +53,16 @@ def after_corrections(
 
 
 def _better(known: Progress, new: Judged, trust: float, by: str, number: int) -> Progress:
-    if not trust or (trust, new.reward or 0) <= (known.trust, known.reward):
+    had = known.trust, known.reward, _ease(known.answer)
+    if not trust or (trust, new.reward or 0, _ease(new.text)) <= had:
         return known
     found = replace(known, answer=new.text, trust=float(trust), reward=new.reward or 0.0)
     return replace(found, found_by=by, since=number)
+
+
+def _ease(text: str) -> tuple[int, int]:
+    """Of two right episodes, a whole one teaches more, and then a short one."""
+    return -(played := Play.of(text)).start, -len(played.moves)
 
 
 def _ranked(group: Sequence[Correction]) -> list[Correction]:
@@ -101,7 +108,8 @@ def _is_as_good(other: Judged, known: Progress) -> bool:
 
 
 def is_right(attempt: Judged, known: Progress) -> bool:
-    is_the_kept = attempt.reward is None and known.answer and agree(attempt.text, known.answer)
+    kept = Play.of(known.answer).answer
+    is_the_kept = attempt.reward is None and kept and agree(attempt.answer, kept)
     return attempt.verified or bool(is_the_kept)
 
 

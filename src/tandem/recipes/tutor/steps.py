@@ -4,11 +4,11 @@ import math
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from tandem.agents.playing import Ask
 from tandem.datasets.records import Preference, read_records, write_json, write_records
 from tandem.learning.statistics import known_mean
 from tandem.lm.model import if_filled, load
-from tandem.lm.sampling import Request, sample
-from tandem.lm.scoring import Question
+from tandem.lm.sampling import Request
 from tandem.lm.tuner import Tuner
 from tandem.params import Imitation
 from tandem.recipes.adapters import find_adapter, frozen, is_outdated, write_untrained
@@ -17,7 +17,8 @@ from tandem.recipes.texts import fix_cases, left_out
 from tandem.recipes.training import train_on_pairs
 from tandem.recipes.tutor import datasets, learning, selection
 from tandem.recipes.tutor.asking import questions
-from tandem.recipes.tutor.evaluation import cases_in, evaluate, grade
+from tandem.recipes.tutor.attempts import attempt, tally, to_imitate
+from tandem.recipes.tutor.evaluation import answer, cases_in, evaluate, grade
 from tandem.recipes.tutor.feedback import consult
 from tandem.recipes.tutor.intake import intake
 from tandem.recipes.tutor.memory import FILE, keep, pick, promise, recall, solved
@@ -30,6 +31,7 @@ from tandem.seeds import derive
 from tandem.text.warm_start import teach
 
 __all__ = [
+    "answer",
     "cases_in",
     "evaluate",
     "feedback",
@@ -62,7 +64,7 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
     warm, seed = params.task.warm_start, derive(params.seed, "warm start")
     examples = [course.examples[i] for i in pick([1.0] * len(course.examples), warm.examples, seed)]
     size = min(warm.batch_prompts, len(examples)) or 1
-    own = [Question(x.prompt, (x.answer,)) for x in examples if warm.epochs]
+    own = [turn for x in examples if warm.epochs for turn in to_imitate(*x)]
     steps = warm.epochs * math.ceil(len(own) / size)
     settings = Imitation(steps=steps, batch_prompts=size, learning_rate=warm.learning_rate)
     too_long = teach(params.student, own, settings, seed, out.student)
@@ -75,7 +77,7 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
 
 def _teach(job: Job[TutorParams], lessons: list[Rehearsal], out: Path) -> int:
     settings = datasets.schooling(job.params.task.warm_start, lessons)
-    shown = [Question(x.prompt, (x.answer,)) for x in lessons if settings.steps]
+    shown = [turn for x in lessons if settings.steps for turn in to_imitate(x.prompt, x.answer)]
     return teach(job.params.teacher, shown, settings, job.seed("teacher"), out)
 
 
@@ -84,23 +86,23 @@ def rollouts(job: Job[TutorParams], out: Path) -> Report:
     course, settings = Course.of(job), job.params.rollouts
     memory, cases = recall(course, job.memory), course.cases.draw("training", seed=job.seed())
     promises = [promise(memory.get(case.prompt, Progress(case.prompt))) for case in cases]
-    requests = []
+    asks = []
     for case in (cases[i] for i in pick(promises, settings.prompts, job.seed("cases"))):
         seeds = (job.seed(case.prompt, n) for n in range(settings.answers))
         several = [Request(case.prompt, settings.temperature, seed) for seed in seeds]
-        requests += several if course.can_tell(case) else [Request(case.prompt)]
-    written = sample(frozen(job, "student", job.parent.student), requests, course.task.tokens)
-    attempts = [
-        Attempt(x.prompt, y.text, y.clipped) for x, y in zip(requests, written, strict=True)
-    ]
+        requests = several if course.can_tell(case) else [Request(case.prompt)]
+        asks += [Ask(case, request) for request in requests]
+    attempts = attempt(course, frozen(job, "student", job.parent.student), asks, job.seed())
     write_records(out / ATTEMPTS, Attempt, attempts)
-    clipped = known_mean(attempt.clipped for attempt in attempts)
-    advice = f"{clipped:.0%} of the attempts ran into task.tokens. Raise it." * (clipped > 0.5)
+    clipped = known_mean(x.clipped for x in attempts)
+    limit = "task.tokens or task.turns" if course.toolbox else "task.tokens"
+    advice = f"{clipped:.0%} of the attempts ran into {limit}. Raise it." * (clipped > 0.5)
     return Report(
         {
             "attempts": len(attempts),
             "clipped_share": clipped,
             "too_long": len(course.cases.too_long),
+            **(tally(attempts) if course.toolbox else {}),
         },
         note=(left_out(course.cases) + advice).strip(),
     )
@@ -112,13 +114,13 @@ def feedback(job: Job[TutorParams], rollouts: Path, out: Path) -> Report:
     attempts = course.judge(read_records(rollouts / ATTEMPTS, Attempt))
     before = recall(course, job.memory)
     tried = selection.after_attempts(before, attempts, job.round)
-    corrections, bar, preferred, memory = consult(job, course, tried, attempts)
+    corrections, bar, preferred, memory, carried_on = consult(job, course, tried, attempts)
     memory, sound = selection.after_weeding(memory, attempts, preferred, job.round)
     repairs: list[Preference] = []
     if settings.rl:
         repairs, memory = datasets.due_repairs(memory, settings.min_pairs)
 
-    write_records(out / ATTEMPTS, Judged, sound)
+    write_records(out / ATTEMPTS, Judged, sound + carried_on)
     write_records(out / CORRECTIONS, Correction, corrections)
     write_records(out / REPAIRS, Preference, repairs)
     keep(memory, out / MEMORY)
@@ -136,13 +138,14 @@ def feedback(job: Job[TutorParams], rollouts: Path, out: Path) -> Report:
         + _NO_LEAD * (bar == math.inf)
     )
     metrics = {
-        "reward": known_mean(attempt.reward for attempt in attempts),
-        "abstained": sum(attempt.reward is None for attempt in attempts),
+        "reward": known_mean(x.reward for x in attempts),
+        "abstained": sum(x.reward is None for x in attempts),
         "corrections": len(corrections),
         "verified_corrections": known_mean(x.verified for x in corrections if x.reward is not None),
         "found_by_student": with_student - had,
         "found_by_teacher": now - with_student,
         "weeded": weeded,
+        **({"carried_on": known_mean(x.verified for x in carried_on)} if carried_on else {}),
         "solved": now,
         "trusted": trusted,
         "threshold": bar,
@@ -168,7 +171,7 @@ def preferences(job: Job[TutorParams], feedback: Path, out: Pair) -> Report:
     if job.params.teacher.trains and is_outdated(job, "teacher", job.parent.teacher):
         lessons = datasets.lessons(course, solved(course, memory), job.seed())
         write_records(out.teacher / REHEARSALS, Rehearsal, lessons)
-    # Samples go into git, and logs must not. The teacher's prompts may show any solved case.
+    # Samples go into git, and logs and tools' results must not. The teacher is shown any case.
     private = course.people.requests
     shown = {
         "answers": [pair for pair in answers if pair.prompt not in private],
@@ -180,6 +183,7 @@ def preferences(job: Job[TutorParams], feedback: Path, out: Pair) -> Report:
             {"dataset": name, **vars(pair)}
             for name, dataset in shown.items()
             for pair in dataset[:SAMPLES]
+            if not course.toolbox
         ],
     )
 

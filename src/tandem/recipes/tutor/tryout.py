@@ -2,17 +2,18 @@
 
 from itertools import islice
 
+from tandem.agents.episode import Play
+from tandem.agents.playing import Ask
 from tandem.datasets.conversation import request_in
-from tandem.lm.sampling import Request, sample
-from tandem.lm.scoring import Question
+from tandem.lm.sampling import Request
 from tandem.recipes.adapters import frozen
 from tandem.recipes.interface import Job
 from tandem.recipes.tryout import PROMPTS, SECOND, Tryout, learning_pace, metered
+from tandem.recipes.tutor.attempts import as_written, attempt
 from tandem.recipes.tutor.correcting import Teacher
 from tandem.recipes.tutor.datasets import RUN, lessons, schooling
 from tandem.recipes.tutor.nearest import TOGETHER
 from tandem.recipes.tutor.params import TutorParams
-from tandem.recipes.tutor.records import Attempt
 from tandem.recipes.tutor.task import KEY, Course
 from tandem.text.probing import probe
 
@@ -24,18 +25,15 @@ def try_out(job: Job[TutorParams]) -> Tryout:
     out.warnings += probe(course.function, cases.attempts, KEY) if course.function else []
 
     checked = islice(filter(course.can_tell, cases.each("training")), 2 * PROMPTS)
-    prompts, lm = [case.prompt for case in checked], frozen(job, "student", None)
-    written, answering = metered(
-        lambda: sample(lm, list(map(Request, prompts)), course.task.tokens)
-    )
-    attempts = course.judge([Attempt(x, *y[:2]) for x, y in zip(prompts, written, strict=True)])
+    asks, lm = [Ask(x, Request(x.prompt)) for x in checked], frozen(job, "student", None)
+    written, answering = metered(lambda: attempt(course, lm, asks))
+    attempts = course.judge(written)
     out.note_student(lm)
     out.note_lengths(sum(x.clipped for x in attempts), len(attempts), "task.tokens", must_end=False)
-    out.found["Prompt"] = repr(request_in(prompts[0])[-200:])
-    right = sum(attempt.verified for attempt in attempts)
-    out.found["Student"] = (
-        f"It gets {right} of {len(attempts)} right. To that prompt: {attempts[0].text!r}"
-    )
+    out.found["Prompt"] = repr(request_in(attempts[0].prompt)[-200:])
+    right = sum(x.verified for x in attempts)
+    said = str(Play.of(attempts[0].text))
+    out.found["Student"] = f"It gets {right} of {len(attempts)} right. To that prompt: {said!r}"
     out.spread = 0.5 if all(x.reward in (0, 1) for x in attempts) else 0.0
 
     helping, repairs = 0 * SECOND, 0
@@ -47,7 +45,7 @@ def try_out(job: Job[TutorParams]) -> Tryout:
         helping, repairs = helping / len(failures), sum(x.verified for x in found)
         out.found["Teacher"] = (
             f"It repairs {repairs} of {len(failures)} of the student's failures. To "
-            f"{request_in(failures[0].prompt)[-100:]!r}: {found[0].text!r}"
+            f"{request_in(failures[0].prompt)[-100:]!r}: {str(Play.of(found[0].text))!r}"
         )
         if not repairs:
             out.warnings.append(
@@ -58,10 +56,10 @@ def try_out(job: Job[TutorParams]) -> Tryout:
         out.warnings.append("No answer was verified, so a round may find nothing to learn from.")
 
     student, training, warm = params.student, params.train_student, params.task.warm_start
-    batch = [Question(x.prompt, (x.text,)) for x in attempts[: training.batch_prompts]]
+    batch = [turn for x in attempts[: training.batch_prompts] for turn in as_written(x)[:1]]
     sizes = student.max_tokens, student.lora_rank
     learn = SECOND * learning_pace(student.model, *sizes, batch, student.int8)
-    attempt, examples = answering / len(prompts), min(warm.examples, len(course.examples))
+    one, examples = answering / len(asks), min(warm.examples, len(course.examples))
     drawn = cases.draw("training", params.rollouts.prompts)
     samples = sum(params.rollouts.answers if course.can_tell(case) else 1 for case in drawn)
     # A teacher's step on a case costs about twice what answering it does.
@@ -72,11 +70,11 @@ def try_out(job: Job[TutorParams]) -> Tryout:
     out.forecast(
         {
             "the warm start, once": warm.epochs * examples * learn + shown * teaching,
-            "rollouts": samples * attempt,
+            "rollouts": samples * one,
             "feedback": min(len(drawn), params.feedback.cases) * helping,
             "train_teacher": pairs * teaching,
             "train_student": training.steps * training.batch_prompts * learn,
-            "evaluate": 2 * held_out * attempt + bool(pairs) * params.evaluate.repairs * teaching,
+            "evaluate": 2 * held_out * one + bool(pairs) * params.evaluate.repairs * teaching,
         }
     )
     return out

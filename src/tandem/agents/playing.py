@@ -1,0 +1,80 @@
+"""An episode from its start to its end."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from typing import NamedTuple
+
+from tandem.agents.episode import CUT, Move, Play
+from tandem.agents.toolbox import Session, Toolbox
+from tandem.cluster import pieces
+from tandem.datasets.conversation import Prompt, request_in
+from tandem.errors import BadInput
+from tandem.lm.dialogues import Dialogue, Speaker, converse
+from tandem.lm.model import LanguageModel
+from tandem.lm.sampling import Request, Written, sample
+from tandem.seeds import derive
+from tandem.text.cases import Case
+
+AT_ONCE = 64  # episodes, each of which may hold an environment
+Fits = Callable[[Prompt], bool]
+
+
+class Ask(NamedTuple):
+    case: Case
+    request: Request
+    past: Play = Play()  # whose moves are made again for as long as they have their results
+
+
+def write(
+    toolbox: Toolbox | None, lm: LanguageModel, tokens: int, asks: Sequence[Ask], name: object = ""
+) -> list[Written]:
+    """As `play`, or with no tools to run, an answer to each."""
+    if not toolbox:
+        return sample(lm, [x.request for x in asks], tokens)
+    fits = partial(lm.fits, tokens=tokens)
+    return play(toolbox, asks, lambda x, thens: sample(lm, x, tokens, thens), fits, name)
+
+
+def play(
+    toolbox: Toolbox, asks: Sequence[Ask], speak: Speaker, fits: Fits, name: object
+) -> list[Written]:
+    """Each text is a `Play`. `name` tells these episodes from all others that are recorded."""
+
+    def begin(number: int) -> Dialogue:
+        case = asks[number].case
+        row, seed = case.rows[0].cells if case.rows else {}, derive(request_in(case.prompt))
+        session = Session(toolbox, row, seed, (name, number))
+        return _dialogue(session, asks[number], fits, toolbox.limits.turns)
+
+    with closing(toolbox):
+        parts = pieces(range(len(asks)), AT_ONCE)
+        return [x for part in parts for x in converse(speak, list(map(begin, part)))]
+
+
+def _dialogue(session: Session, ask: Ask, fits: Fits, turns: int) -> Dialogue:
+    (prompt, temperature, seed), past = ask.request, ask.past
+    now, log_prob, is_cut = Play((), session.reset()), 0.0, False
+    while (count := len(now.moves)) < turns and (not count or now.moves[-1].results):
+        if count < len(past.moves) and now.first(count) == past.first(count):
+            said, is_cut = past.moves[count].said, CUT in past.moves[count].faults
+            now = now._replace(start=min(count + 1, past.start))
+        elif _fits(fits, context := now.context(prompt), count):
+            said, is_cut, own = yield Request(context, temperature, derive(seed, count))
+            log_prob += own
+        else:
+            break
+        move = Move(said, (), (CUT,)) if is_cut else session.move(said)
+        now = now._replace(moves=(*now.moves, move))
+    now = now._replace(reward=session.reward())
+    session.close()
+    # An environment's goal may be reached with no last word.
+    is_open = now.reward is None and not now.answer
+    return Written(now.text, is_cut or is_open, log_prob)
+
+
+def _fits(fits: Fits, context: Prompt, count: int) -> bool:
+    """A chat template may refuse what a model did, such as two calls in one turn."""
+    with suppress(*[BadInput] * bool(count)):
+        return fits(context)
+    return False
