@@ -1,6 +1,6 @@
 """TRL's trainers on the tutor's tasks, with its student, adapter and reward, on one core.
 
-They also train on the gate's cases, and are not charged for being scored. Of two learning rates,
+They also train on the gate's cases, and are charged only their own CPU time. Of two learning rates,
 the one with the better test score is reported.
 """
 
@@ -78,11 +78,11 @@ class _Marks(TrainerCallback):
     """Keeps the adapter at even shares of the minutes, and stops at the last."""
 
     def __init__(self, lm: LanguageModel, minutes: float, out: Path) -> None:
-        self._lm, self._minutes, self._out, self._started = lm, minutes, out, time.monotonic()
+        self._lm, self._minutes, self._out, self._started = lm, minutes, out, time.process_time()
         self.kept: dict[Path, float] = {}
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        spent = (time.monotonic() - self._started) / 60
+        spent = (time.process_time() - self._started) / 60
         is_last = state.global_step == state.max_steps
         if is_last or spent >= self._minutes * (len(self.kept) + 1) / MARKS:
             (folder := self._out / str(len(self.kept))).mkdir(parents=True, exist_ok=True)

@@ -46,6 +46,7 @@ SLOWEST = ("cluster", "pipeline", "migration", "nights", "tutorials", "kills", "
 SLOWEST += ("remotes", "tracking", "own_stages", "review_workspace", "workspace", "record")
 SLOWEST += (
     "intake",
+    "agents",
     "subgoals_rounds",
     "inputs",
     "install",

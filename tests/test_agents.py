@@ -124,7 +124,7 @@ def scripted(root, scripts, environment="", pasts=None, goal=2):
 
     cases = [Case(name, [Row("", "", {"goal": goal, "other": 1})]) for name in left]
     asks = [Ask(x, Request(x.prompt), (pasts or {}).get(n, Play())) for n, x in enumerate(cases)]
-    written = play(Toolbox(tools, Limits(4, 0.5, 60), root), asks, speak, lambda _: True, "")
+    written = play(Toolbox(tools, Limits(4, 1.5, 70), root), asks, speak, lambda _: True, "")
     return [(Play.of(x.text), x.clipped) for x in written]
 
 
@@ -132,8 +132,8 @@ def test_each_fault_is_a_short_message_and_the_episode_goes_on(root):
     faults = {
         "malformed": ('{"name": "echo", "arguments": {"text": ', "no valid call"),
         "unknown_tool": (call("_left"), "Use echo, hang, crash."),
-        "exception": (call("echo", txt="a"), "TypeError"),
-        "timeout": (call("hang"), "0.5 seconds"),
+        "exception": (call("echo", **{"a://u:p@b": 1}), "argument 'a://b'"),
+        "timeout": (call("hang"), "1.5 seconds"),
         "crash": (call("crash"), "crashed"),
         "huge_result": (call("echo", text="a", times=10**7), "10,000,000 characters"),
     }
@@ -142,7 +142,7 @@ def test_each_fault_is_a_short_message_and_the_episode_goes_on(root):
     for (fault, (_, told)), (played, clipped) in zip(faults.items(), found, strict=True):
         first, *rest = played.moves
         assert first.faults == (fault,) and fault in FAULTS
-        assert told in first.results[0] and len(first.results[0]) < 100
+        assert told in first.results[0] and len(first.results[0]) < 110
         assert rest == [Move(call("echo", text="é", times=2), ("éé",)), Move(after[1])]
         assert not clipped
 

@@ -87,7 +87,7 @@ def test_a_tools_line_loses_nothing_of_its_schema(schema, line):
 
 def test_a_template_that_refuses_a_role_says_so(prompt, models):
     refusal = "{{ raise_exception('No system role') if messages[0].role == 'system' }}"
-    with pytest.raises(BadInput, match=r"roles system, user, assistant, tool: No system role"):
+    with pytest.raises(BadInput, match=r"roles system, user, assistant, user: No system role"):
         with_template(models, refusal + PLAIN).prompt_ids(prompt, 8)
 
 

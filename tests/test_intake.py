@@ -197,6 +197,7 @@ def test_the_users_filter_comes_before_anything_is_stored(fresh, capfd):
 
 
 def test_a_row_that_still_waits_is_forgotten_but_not_by_a_dry_run(fresh):
+    (fresh.root / "inbox").mkdir()
     write_rows(fresh.root / "inbox/mine.jsonl", [{"prompt": "Ada key"}, {"prompt": "Bo key"}])
     assert len(forget(fresh, "ada", dry_run=True)) == 1
     assert not git(fresh.root, "status", "--porcelain") and not list(taken(fresh.root))

@@ -276,7 +276,8 @@ def test_a_teacher_is_asked_as_it_was_taught_but_not_near_later_answers(
     assert shapes == [(2, False) if arm == "mutual" else (14, True), (14, True)]
     assert course.lesson(prompt._replace(tools="[7]")).tools == "[7]"
     Path("data/tools.json").write_text('[{"name": "open"}, {"name": "never called"}]')
-    assert (course := Course.of(job)).lesson(course.given[0].prompt).tools
+    course = Course.of(job)
+    assert course.lesson(course.given[0].prompt).tools
 
 
 def test_a_trained_teacher_of_another_base_learns_the_answers_so_far(
@@ -376,7 +377,7 @@ def test_the_students_loss_on_paper(learner):
     with torch.no_grad():
         own = [x.chosen for x in read(lm, [known, good, bad])]
     # Since they were sampled, the tokens of both attempts have become twice as likely.
-    group = learning.Item([good, bad], [1.0, -1.0], [x - math.log(2) for x in own[1:]])
+    group = learning.Item([good, bad], 2, [1.0, -1.0], [x - math.log(2) for x in own[1:]])
     found = learning.loss_share(settings, 10, 1, lm, [learning.Item([known]), group])
     policy = (-(1 + settings.clip) * len(own[1]) + 2 * len(own[2])) / 2
     expected = (-own[0].sum().item() + settings.policy_weight * policy) / 10

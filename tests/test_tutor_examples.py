@@ -57,6 +57,14 @@ def test_a_query_must_read_and_can_neither_write_nor_run_on(reward, query):
     assert not found["reward"] and found["text"].startswith("Error: ")
 
 
+def test_the_tool_shows_a_querys_rows_or_its_error(reward, monkeypatch):
+    monkeypatch.syspath_prepend(FILE.parent)
+    (run,) = runpy.run_path(FILE.with_name("agent.py"))["TOOLS"]
+    assert run("SELECT * FROM t") == "2 rows\nx, 2.0\ny, 3"
+    with pytest.raises(sqlite3.Error, match="not authorized"):
+        run("DELETE FROM t")
+
+
 def test_the_shops_test_questions_have_wordings_of_their_own(tmp_path):
     shop = runpy.run_path(CHECKOUT / "examples/sql/shop.py")
     shop["main"](tmp_path / "shop")

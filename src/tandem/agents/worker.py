@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from tandem import runtime
 from tandem.agents.episode import CRASHED, HUGE, HUNG, RAISED
 from tandem.agents.tools import RESET, REWARD, Tools
+from tandem.credentials import without_secrets
 from tandem.errors import Failure
 
 _SECONDS_TO_START = 300  # in which it imports the user's modules
@@ -105,7 +106,7 @@ def serve(descriptor: int) -> None:
                 result = loop.run(result) if inspect.iscoroutine(result) else result
                 reply = Reply(_as_text(call.name, result))
             except (Exception, SystemExit) as error:
-                reply = Reply(f"{type(error).__name__}: {error}", RAISED)
+                reply = Reply(without_secrets(f"{type(error).__name__}: {error}"), RAISED)
             signal.alarm(0)
             line.send(reply if call.name in (RESET, REWARD) else _short(reply, characters))
 
