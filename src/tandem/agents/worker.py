@@ -94,7 +94,7 @@ def serve(descriptor: int) -> None:
         return method(**_taken(method, call.arguments) if call.name == RESET else call.arguments)
 
     line.send(Reply(""))
-    with asyncio.Runner() as loop, suppress(EOFError, KeyboardInterrupt):
+    with asyncio.Runner() as loop, suppress(EOFError, OSError, KeyboardInterrupt):
         while call := line.recv():
             if not call.name:  # the episode is over
                 environments.pop(call.episode, None)

@@ -40,4 +40,9 @@ def tally(attempts: Sequence[Attempt]) -> dict[str, float]:
     plays = [Play.of(attempt.text) for attempt in attempts]
     faults = Counter(fault for each in plays for move in each.moves for fault in move.faults)
     turns = known_mean(len(each.moves) for each in plays)
-    return {"turns": turns, **{f"faults_{fault}": faults[fault] for fault in FAULTS}}
+    unfinished = sum(not each.moves or bool(each.moves[-1].results) for each in plays)
+    return {
+        "turns": turns,
+        "unfinished": unfinished,
+        **{f"faults_{fault}": faults[fault] for fault in FAULTS},
+    }

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tandem.agents.episode import split_off
 from tandem.datasets.calls import as_lines, calls_in
 from tandem.datasets.conversation import Prompt, as_json, request_in, with_system, with_tools
 from tandem.datasets.logs import SOURCES, TRACES, Heard
@@ -41,6 +42,7 @@ def intake(job: Job[TutorParams], heard: Sequence[Heard], out: Path) -> Report:
     def use(row: Heard) -> str:
         same = by_request[request_in(row.prompt)] if row.source == TRACES else set()
         prompt = next(iter(same), with_tools(row.prompt, course.tools))
+        prompt = split_off(prompt)[0] if course.toolbox else prompt  # it is logged at each turn
         framed, correction = with_system(prompt, cases.system), _tidy(course, row.correction)
         if len(same) > 1:
             return "ambiguous"
