@@ -13,12 +13,12 @@ from endpoint import ended, serve
 from helpers import run_night, run_stages, tracked
 
 from tandem import STAGES, BadInput, Champion, create_workspace
-from tandem.datasets.conversation import request_in, reword
+from tandem.datasets.conversation import request_in, reword, with_tools
 from tandem.datasets.records import Preference, read_json, read_records
 from tandem.datasets.splits import split_of
 from tandem.exports import champion, preference_data
 from tandem.lm.finetune import train_dpo
-from tandem.lm.model import load
+from tandem.lm.model import load, load_frozen
 from tandem.lm.scoring import Question, read
 from tandem.lm.tuner import Tuner
 from tandem.lm.writers import Writers
@@ -258,10 +258,7 @@ def test_examples_start_the_student_unless_they_are_held_out(given):
 def test_a_teacher_is_asked_as_it_was_taught_but_not_near_later_answers(
     unlabelled, learner, monkeypatch, arm
 ):
-    Path("data/tools.json").write_text('[{"name": "open"}]')
-    with Path("data/examples.jsonl").open("a") as examples:
-        examples.write("\n" + json.dumps({"prompt": "1 key", "answer": {"name": "open"}}))
-    unlabelled |= {"teacher.model": learner, "task.tools": "data/tools.json"}
+    unlabelled |= {"teacher.model": learner}
     run(unlabelled := unlabelled | RECIPE.arms(None)[arm], ())
     assert Path("round/warm_start/teacher/adapter_config.json").exists() == (arm == "mutual")
 
@@ -272,12 +269,27 @@ def test_a_teacher_is_asked_as_it_was_taught_but_not_near_later_answers(
     later = [Solved(reword(prompt, f"{{}} {n}".format), "drop") for n in range(6)]
     for solved in (course.examples, course.examples + later):
         correcting.Teacher(job, course, None, solved).correct([Judged(prompt, "", 0, None, "", 0)])
-    shapes = [(len(x.prompt.messages), bool(x.prompt.tools)) for x in asked]
-    assert shapes == [(2, False) if arm == "mutual" else (14, True), (14, True)]
-    assert course.lesson(prompt._replace(tools="[7]")).tools == "[7]"
-    Path("data/tools.json").write_text('[{"name": "open"}, {"name": "never called"}]')
-    course = Course.of(job)
-    assert course.lesson(course.given[0].prompt).tools
+    assert [len(x.prompt.messages) for x in asked] == [2 if arm == "mutual" else 14, 14]
+
+
+@pytest.mark.parametrize("calls", [7, 12])
+def test_tools_that_the_examples_teach_are_not_shown_again(given, learner, calls):
+    tools = [{"name": "go", "description": "Walks."}]
+    Path("data/tools.json").write_text(json.dumps(tools))
+    rows = ({"prompt": f"{n} box", "answer": {"name": "go"}} for n in range(calls))
+    Path("data/examples.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    given |= {"task.tools": "data/tools.json", "task.examples": "data/examples.jsonl"}
+    run(given | {"task.warm_start.epochs": 1, "train_student.steps": 2}, STAGES[:5])
+
+    lm = load_frozen(learner, Path("round/train_student"), 2048)
+
+    def reads(offered):
+        return "Walks" in lm.tokenizer.decode(
+            lm.prompt_ids(with_tools("Go", json.dumps(offered)), 1)
+        )
+
+    assert reads(tools) == reads([dict(reversed(tools[0].items()))]) == (calls < 8)
+    assert reads([*tools, {"name": "stay"}])
 
 
 def test_a_trained_teacher_of_another_base_learns_the_answers_so_far(

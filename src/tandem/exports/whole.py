@@ -51,7 +51,7 @@ def _merged(student: Student) -> LanguageModel:
     if lm.is_causal and lm.tokenizer.chat_template:
         lm.tokenizer = copy(lm.tokenizer)  # the hub's is shared
         lm.tokenizer.chat_template = standalone_template(
-            lm.tokenizer, student.system, student.tools
+            lm.tokenizer, student.system, lm.shown(student.tools)
         )
     return lm
 

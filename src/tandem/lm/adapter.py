@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from transformers.pytorch_utils import Conv1D
 
 from tandem.lm.hub import split_name
-from tandem.lm.model import LanguageModel, load
+from tandem.lm.model import KNOWN_TOOLS, LanguageModel, load
 
 
 def ensure_adapter(lm: LanguageModel, rank: int, seed: int) -> None:
@@ -60,6 +60,8 @@ def save_adapter(lm: LanguageModel, folder: Path) -> None:
     config = lm.network.active_peft_config.to_dict() | {"inference_mode": True}
     text = json.dumps(config, indent=2, sort_keys=True, default=sorted)
     (folder / "adapter_config.json").write_text(text + "\n")
+    if lm.known_tools:
+        (folder / KNOWN_TOOLS).write_text(lm.known_tools, encoding="utf-8")
     weights = get_peft_model_state_dict(lm.network, save_embedding_layers=False)
     save_file(weights, folder / "adapter_model.safetensors", metadata={"format": "pt"})
 

@@ -1,5 +1,6 @@
 """How a prompt and its completions become one model's tokens. It needs no weights."""
 
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ class Framing:
     generation: Any  # its generation config
     max_tokens: int
     clipped: set[Prompt] = field(default_factory=set)  # prompts that were cut to fit
+    known_tools: str = ""  # schemas that it has learned, and is not shown
 
     def __post_init__(self) -> None:
         positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
@@ -119,7 +121,14 @@ class Framing:
                     return own
         return []
 
+    def shown(self, tools: str) -> str:
+        """A client may have its schemas' keys in another order."""
+        known = tools and self.known_tools and json.loads(tools) == json.loads(self.known_tools)
+        return "" if known else tools
+
     def _whole(self, prompt: Prompt) -> list[int]:
+        if not isinstance(prompt, str):
+            prompt = prompt._replace(tools=self.shown(prompt.tools))
         if self._has_template(prompt):
             return chat_ids(self.tokenizer, as_chat(prompt))
         before, after = self._frame

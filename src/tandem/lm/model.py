@@ -17,6 +17,8 @@ from tandem.lm.framing import Framing
 from tandem.lm.hub import MAX_TOKENS, files_of, folder_of, split_name
 from tandem.runtime import once
 
+KNOWN_TOOLS = "known_tools.json"  # in an adapter's folder
+
 
 @dataclass(kw_only=True)
 class LanguageModel(Framing):
@@ -58,7 +60,7 @@ def load(
     The network stays in evaluation mode even while it trains: with dropout, two passes over one
     text would disagree.
     """
-    if (lm := _load_base(name, max_tokens, int8)).int8:
+    if (lm := _load_base(name, adapter, max_tokens, int8)).int8:
         # The head's gradient is a sum of many small chances, which would be rounded away.
         integers.use_integers(lm.network, {}, spared=lm.network.get_output_embeddings())
     large.checkpoint_if_large(lm.network, lm.int8)
@@ -71,7 +73,7 @@ def load_frozen(
     name: str, adapter: Path | None, max_tokens: int, int8: bool = False
 ) -> LanguageModel:
     """With the adapter merged into the weights, which is faster but cannot be trained."""
-    lm = _load_base(name, max_tokens, int8)
+    lm = _load_base(name, adapter, max_tokens, int8)
     lm.frozen, adapter = (name, adapter, max_tokens, int8), if_filled(adapter)
     if lm.int8 or (lm.dtype == torch.float32 and frozen.is_linear(adapter)):
         frozen.freeze(lm.network, adapter, lm.int8)
@@ -88,13 +90,15 @@ def _attach(lm: LanguageModel, adapter: Path, trainable: bool) -> None:
     lm.network = PeftModel.from_pretrained(lm.network, adapter, **options).eval()
 
 
-def _load_base(name: str, max_tokens: int, int8: bool) -> LanguageModel:
+def _load_base(name: str, adapter: Path | None, max_tokens: int, int8: bool) -> LanguageModel:
     network, tokenizer = load_parts(name, int8=int8)
     # On a slice of the hidden states, torch multiplies row by row, which takes far longer.
     head = network.get_output_embeddings()
     head.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     lm = LanguageModel.of(network.eval(), tokenizer, max_tokens, name)
     lm.int8 = int8 and integers.suits(lm.config, lm.device)
+    if adapter and (file := adapter / KNOWN_TOOLS).exists():
+        lm.known_tools = file.read_text(encoding="utf-8")
     return lm
 
 

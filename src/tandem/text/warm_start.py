@@ -19,11 +19,16 @@ def teach(
     settings: Imitation,
     seed: int,
     out: Path,
+    tools: str = "",
 ) -> int:
-    """`out` is named after the model's role. Returns how many examples were too long for it."""
+    """`out` is named after the model's role. Returns how many examples were too long for it.
+
+    The examples teach it the `tools`, so it is shown them only if its template has a place for them.
+    """
     if not (model.trains and examples):
         return 0
     lm = load(model.model, None, model.max_tokens, model.int8)
+    lm.known_tools = "" if lm.has_call_format else tools
     fitting = [x for x in examples if lm.holds(x.prompt, x.completions, x.verbatim)]
     say(f"    Warm start of the {out.name}: {len(fitting):,} of {len(examples):,} examples fit")
     if fitting:

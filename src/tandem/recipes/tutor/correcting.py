@@ -96,7 +96,7 @@ class Teacher:
     def _afresh(self, prompt: Prompt, shown: list[Solved]) -> Prompt:
         """Near the examples that it has learned, it does best if asked as it was taught."""
         knows = self._taught and 2 * len(self._taught.intersection(shown)) >= len(shown)
-        return self._course.lesson(prompt) if knows else self._course.brief(prompt, shown)
+        return self._course.brief(prompt, [] if knows else shown)
 
     def _requests(self, attempt: Judged, shown: list[Solved], is_hard: bool) -> list[Request]:
         """A local teacher first answers afresh. Reading a mistake takes it as long as writing,

@@ -81,7 +81,7 @@ def lessons(course: Course, solved: Sequence[Solved], seed: int) -> list[Rehears
     if len(solved) <= course.params.teacher.nearest:
         return []
     drawn = pick([1.0] * len(solved), course.task.warm_start.teacher_steps * RUN, seed)
-    return [Rehearsal(course.lesson(solved[i].prompt), solved[i].answer, 1.0) for i in drawn]
+    return [Rehearsal(course.brief(solved[i].prompt, []), solved[i].answer, 1.0) for i in drawn]
 
 
 def schooling(warm: WarmStart, lessons: Sized) -> Imitation:

@@ -21,6 +21,7 @@ _REWARDS = (*CHECKERS, JUDGES, ENVIRONMENT)
 
 class WarmStart(Section):
     examples: Count
+    tool_calls: Count | None
     epochs: CountOrZero
     teacher_epochs: CountOrZero
     teacher_steps: Count

@@ -25,6 +25,7 @@ task:
   tokens: 80                # at most, in an answer or a turn
   warm_start:               # on the examples, before round 1; the baseline gets it too
     examples: 256           # at most; the rounds rehearse all
+    tool_calls: 8           # if they call each tool so often, no model is shown the schemas
     epochs: 6
     learning_rate: 0.002
     batch_prompts: 8

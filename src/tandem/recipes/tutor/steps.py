@@ -67,18 +67,18 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
     own = [turn for x in examples if warm.epochs for turn in to_imitate(*x)]
     steps = warm.epochs * math.ceil(len(own) / size)
     settings = Imitation(steps=steps, batch_prompts=size, learning_rate=warm.learning_rate)
-    too_long = teach(params.student, own, settings, seed, out.student)
+    too_long = teach(params.student, own, settings, seed, out.student, course.taught_tools)
 
     if not if_filled(out.student):  # an adapter names its base, which the user may later change
         write_untrained(job, "student", out.student)
-    too_long += _teach(job, datasets.lessons(course, course.examples, seed), out.teacher)
+    too_long += _teach(job, course, datasets.lessons(course, course.examples, seed), out.teacher)
     return Report({"examples": len(examples), "too_long": too_long})
 
 
-def _teach(job: Job[TutorParams], lessons: list[Rehearsal], out: Path) -> int:
+def _teach(job: Job[TutorParams], course: Course, lessons: list[Rehearsal], out: Path) -> int:
     settings = datasets.schooling(job.params.task.warm_start, lessons)
     shown = [turn for x in lessons if settings.steps for turn in to_imitate(x.prompt, x.answer)]
-    return teach(job.params.teacher, shown, settings, job.seed("teacher"), out)
+    return teach(job.params.teacher, shown, settings, job.seed("teacher"), out, course.taught_tools)
 
 
 def rollouts(job: Job[TutorParams], out: Path) -> Report:
@@ -190,7 +190,7 @@ def preferences(job: Job[TutorParams], feedback: Path, out: Pair) -> Report:
 
 def train_teacher(job: Job[TutorParams], data: Path, out: Path) -> Report:
     if (data / REHEARSALS).exists() and (lessons := read_records(data / REHEARSALS, Rehearsal)):
-        _teach(job, lessons, out)
+        _teach(job, Course.of(job), lessons, out)
         if if_filled(out):
             return Report({"answers": len(lessons)}, note=_NEW_BASE.format("teacher"))
     pairs = read_records(data / CORRECTIONS, Preference)

@@ -210,18 +210,15 @@ class Course:
             shown = shown[1:]
         return briefed(prompt, self.notes, shown)
 
-    def lesson(self, prompt: Prompt) -> Chat:
-        """For a teacher's warm start. Tools that the examples show would only double its time."""
-        brief = briefed(prompt, self.notes)
-        return brief._replace(tools="") if brief.tools == self._shown_tools else brief
-
     @cached_property
-    def _shown_tools(self) -> str:
-        """Those that every example has, if each of them is called in one."""
+    def taught_tools(self) -> str:
+        """Those that every example has, if the examples show each of them well enough."""
         tools, *others = {as_chat(example.prompt).tools for example in self.given} or {""}
         moves = (move for example in self.given for move in Play.of(example.answer).moves)
         called = [name for move in moves for name, _ in calls_in(move.said)]
-        return tools if not others and all(x in called for x in tool_names(tools)) else ""
+        needed = self.task.warm_start.tool_calls
+        is_enough = needed and all(called.count(x) >= needed for x in tool_names(tools))
+        return tools if is_enough and not others else ""
 
     def cases_in(self, source: str) -> list[Case]:
         """A built-in reward has no use for a row with no answer."""
