@@ -120,14 +120,15 @@ class Week:
         assert isinstance(params, TutorParams)
         picked = [x for day in range(1, DAYS) for x in luck.sample(self.traffic(day), CORRECTIONS)]
         rows = self.examples | {x: self.hidden[x] for x in picked}
-        lessons = [Question(with_tools(x, json.dumps(self.tools)), (y,)) for x, y in rows.items()]
+        tools = json.dumps(self.tools)
+        lessons = [Question(with_tools(x, tools), (y,)) for x, y in rows.items()]
         student, warm, out = params.student, params.task.warm_start, self.root / "student"
         steps, rate = warm.epochs * len(lessons) // warm.batch_prompts, warm.learning_rate
         settings = Imitation(steps=steps, batch_prompts=warm.batch_prompts, learning_rate=rate)
         with working_in(self.root, params):
             if not (out / "adapter_config.json").exists():
                 out.mkdir(exist_ok=True)
-                teach(student, lessons, settings, self.seed, out)
+                teach(student, lessons, settings, self.seed, out, tools * bool(warm.tool_calls))
             self._score("control", load_frozen(student.model, out, student.max_tokens))
 
     def _score(self, name: str, lm: LanguageModel) -> None:

@@ -23,7 +23,7 @@ def teach(
 ) -> int:
     """`out` is named after the model's role. Returns how many examples were too long for it.
 
-    The examples teach it the `tools`, so it is shown them only if its template has a place for them.
+    The examples teach it the `tools`, so it is shown those only if its template has a format.
     """
     if not (model.trains and examples):
         return 0
