@@ -10,7 +10,7 @@ from tandem.lm.dialogues import Dialogue, Speaker, converse
 from tandem.lm.model import load_frozen
 from tandem.lm.sampling import Request, Then, sample
 
-EPISODES, TOKENS, TURNS = 32, 20, (2, 8)
+EPISODES, TOKENS, TURNS = 16, 20, (2, 8)
 SYSTEM = "You walk through a house, and tell at length what you do next in each of its rooms. " * 10
 
 
@@ -44,4 +44,5 @@ if __name__ == "__main__":
     for speak in (reusing, afresh):
         few, many = (seconds(speak, turns) for turns in TURNS)
         rows.append([speak.__name__, f"{few:.1f}", f"{many:.1f}", f"{many / few:.1f}"])
+        print(*rows[-1], flush=True)
     table("turns", ["Earlier turns", *(f"{x} turns, s" for x in TURNS), "Ratio"], rows)
