@@ -240,7 +240,7 @@ def test_an_episode_is_read_back_from_its_text_and_from_messages():
 @pytest.mark.parametrize(("model", "room"), [("llama", 6144), ("llama", 300), ("t5", 0)])
 def test_a_turn_reuses_the_turns_before_it_and_writes_the_same(models, monkeypatch, model, room):
     lm, fed = load(models[model], max_tokens=256), []
-    monkeypatch.setattr(decoding, "TREE_TOKENS", room)
+    monkeypatch.setattr(decoding, "capacity", lambda _: room)
 
     def dialogue(n, turns):
         messages = [Message("user", f"go to the red ball {n}")]

@@ -163,7 +163,7 @@ def test_texts_after_one_long_system_prompt_are_those_written_alone(
     kind, room, models, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(decoding, "_CHUNK", 32)
-    monkeypatch.setattr(decoding, "TREE_TOKENS", room)
+    monkeypatch.setattr(decoding, "capacity", lambda _: room)
     monkeypatch.setattr(decoding, "_CPU_TEXTS", 5)
     build(kind, models, tmp_path)
     lm, system = load_frozen(str(tmp_path), None, 512), PROMPTS[1] * 2

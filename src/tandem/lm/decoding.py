@@ -6,6 +6,7 @@ of logits: for those, and then for the next ones that have not begun.
 
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, cast
 
@@ -14,14 +15,15 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import Cache, DynamicLayer
 
+from tandem.lm.attention import Sight
 from tandem.lm.batching import pad
 from tandem.lm.model import LanguageModel
 from tandem.lm.scoring import widest_row
 from tandem.lm.tree import additive, common_length, shared_start
 
-TREE_TOKENS = 6144  # besides the common start, if every live text ran to its limit
+TREE_BYTES = 2 << 30  # of keys and values besides the common start, if all texts ran to the limit
 _CHUNK = 512  # tokens of prompts, after which no more join in one pass
-_CPU_TEXTS = 32  # enough to keep a core busy. Each further one adds to the cost of attention.
+_CPU_TEXTS = 32  # keep a core busy. Four times as many do better, if attention is sparse.
 
 
 class InRows:
@@ -72,9 +74,13 @@ class InTree:
 
     def __init__(self, lm: LanguageModel, prompts: Sequence[list[int]], tokens: int) -> None:
         self._lm, self._waiting, self._tokens = lm, deque(prompts), tokens
-        self._cache = Cache(layer_class_to_replicate=_Roomy)
-        self._texts = _CPU_TEXTS if lm.device.type == "cpu" else len(prompts)
-        self._limit = min(shared_start(prompts) + TREE_TOKENS, widest_row(lm))
+        at_once = _CPU_TEXTS * (4 if lm.is_sparse else 1)
+        self._texts = at_once if lm.device.type == "cpu" else len(prompts)
+        self._limit = shared_start(prompts) + capacity(lm)
+        if not lm.is_sparse:
+            self._limit = min(self._limit, widest_row(lm))
+        room = min(self._limit, sum(len(prompt) + tokens for prompt in prompts))
+        self._cache = Cache(layer_class_to_replicate=cast(Any, partial(_Roomy, room)))
         self._seen = torch.zeros((0, 0), dtype=torch.bool)  # [live texts, places in the row]
         self._last: list[int] = []  # the prompt that joined last
         self._path = torch.arange(0)  # and its places
@@ -106,14 +112,15 @@ class InTree:
             add(kept.nonzero()[:, 0], len(own))
         for shared, own in joining:
             self._path = add(self._path[:shared], len(own))
-        self._seen = seen[wanted]
-        output = self._lm.run(
+        self._seen, lm = seen[wanted], self._lm
+        output = lm.run(
             input_ids=torch.tensor([tokens]),
             position_ids=seen.sum(1)[None] - 1,
-            attention_mask=additive(seen[None], self._lm.dtype),
+            attention_mask=seen[None, None] if lm.is_sparse else additive(seen[None], lm.dtype),
             cache=self._cache,
             use_cache=True,
             logits_to_keep=torch.tensor(wanted),
+            **({"sight": Sight(seen)} if self._lm.is_sparse else {}),
         )
         return torch.as_tensor(output.logits[0].float())
 
@@ -159,17 +166,30 @@ class InTree:
                 cast(_Roomy, layer).keep(kept.to(self._lm.device))
 
 
+def capacity(lm: LanguageModel) -> int:
+    """The tokens whose keys and values fit into `TREE_BYTES`."""
+    config = lm.config.get_text_config(decoder=True)
+    heads = config.num_attention_heads
+    width = config.hidden_size // heads * (getattr(config, "num_key_value_heads", None) or heads)
+    return int(TREE_BYTES // (2 * config.num_hidden_layers * width * lm.dtype.itemsize))
+
+
 class _Roomy(DynamicLayer):
     """A layer's keys and values with room to grow. Otherwise each step would copy them all."""
 
     keys: Tensor
     values: Tensor
-    _room: Sequence[Tensor] = ()
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._tokens, self._room = tokens, list[Tensor]()
 
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> Any:
         if not self._room:
             self.lazy_initialization(key_states, value_states)
-            self._room = self.keys, self.values = key_states[:, :, :0], value_states[:, :, :0]
+            given = key_states, value_states
+            self._room = [x.new_empty(1, x.shape[1], self._tokens, x.shape[3]) for x in given]
+            self.keys = key_states[:, :, :0]
         start = self.keys.shape[2]
         if (lacking := start + key_states.shape[2] - self._room[0].shape[2]) > 0:
             self._room = [functional.pad(x, (0, 0, 0, lacking + _CHUNK)) for x in self._room]

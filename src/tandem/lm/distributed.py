@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from torch.nn.utils import parameters_to_vector
 
 from tandem import machine, runtime
 from tandem.errors import Failure, explain
+from tandem.lm import integers
 from tandem.lm.adapter import save_adapter
 from tandem.lm.hub import folder_of
 from tandem.lm.model import LanguageModel, load
@@ -39,8 +40,9 @@ def backward(lm: LanguageModel, share: Share, parts: Sequence[Any]) -> Figures:
     """In this process alone. One part's activations are freed before the next one runs."""
     sums: Figures = {}
     for part in parts:
-        figures = share(lm, part)
-        torch.autograd.backward(figures["loss"])
+        with integers.quick_floats() if lm.int8 else nullcontext():
+            figures = share(lm, part)
+            torch.autograd.backward(figures["loss"])
         sums = {name: sums.get(name, 0.0) + x.item() for name, x in figures.items()}
     return sums
 

@@ -7,7 +7,7 @@ It takes the operators of torch's compiler.
 
 import math
 import platform
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -17,14 +17,14 @@ from torch import Tensor, nn
 from tandem import machine
 
 Factors = dict[str, tuple[Tensor, Tensor]]  # by a layer's path: two, whose product it gains
-# These are known to call their linear layers, and to have no other matrices.
-_ARCHITECTURES = ("llama", "granite", "mistral", "phi3", "qwen2", "qwen3", "smollm3")
+# These are known to call their linear layers, and to have plain attention and no other matrices.
+ARCHITECTURES = ("llama", "granite", "mistral", "phi3", "qwen2", "qwen3", "smollm3")
 _BLOCK = 64  # channels that are turned together, if they divide into such blocks
 _ROWS = 64  # of a matrix that are rounded at once, and stay in the CPU's cache
 
 
 def suits(config: Any, device: torch.device) -> bool:
-    is_known = config.model_type in _ARCHITECTURES
+    is_known = config.model_type in ARCHITECTURES
     return is_known and device.type == "cpu" and platform.machine() == "x86_64"
 
 
@@ -45,6 +45,13 @@ def use_integers(network: Any, factors: Factors, spared: Any = None) -> None:
                 own.data = own.data.float()
 
 
+def quick_floats() -> Any:
+    """Lets the other products round their factors to bfloat16. That hands them to oneDNN, which on
+    an AMD CPU rounds nothing, and is twice as fast as MKL.
+    """
+    return torch.backends.mkldnn.flags(True, allow_tf32=None, fp32_precision="bf16")  # type: ignore[no-untyped-call]
+
+
 class _Matrix:
     def __init__(self, weight: Tensor, gain: tuple[Tensor, Tensor] | None = None) -> None:
         # Without VNNI, sums of two products are kept in 16 bits, which leaves a weight only 7.
@@ -62,15 +69,8 @@ class _Matrix:
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
 
     def times(self, inputs: Tensor) -> Tensor:
-        scaled, scale = _turned(inputs, 127)
-        given = (
-            scaled.add_(128.5).to(torch.uint8),
-            1.0,
-            128,
-            self._weight,
-            self._scales,
-            self._zeros,
-        )
+        digits, scale = _rounded(inputs)
+        given = digits, 1.0, 128, self._weight, self._scales, self._zeros
         product = torch.ops.onednn.qlinear_pointwise(
             *given, None, 1.0, 0, torch.float32, "none", [], ""
         )
@@ -88,7 +88,11 @@ class _Layer:
         return _Matrix(self._weight.T)
 
     def __call__(self, inputs: Tensor) -> Any:
-        product = _Product.apply(inputs, self)  # type: ignore[no-untyped-call]
+        product = (
+            _Product.apply(inputs, self)  # type: ignore[no-untyped-call]
+            if inputs.requires_grad
+            else self.forward.times(inputs)
+        )
         return product if self._bias is None else product + self._bias
 
 
@@ -103,10 +107,17 @@ class _Product(torch.autograd.Function):
         return context.layer.backward.times(gradients[0]), None
 
 
+@lru_cache(maxsize=1)  # queries, keys and values have one input
+def _rounded(inputs: Tensor) -> tuple[Tensor, Tensor]:
+    scaled, scale = _turned(inputs, 127)
+    return scaled.add_(128.5).to(torch.uint8), scale
+
+
 def _turned(rows: Tensor, top: int) -> tuple[Tensor, Tensor]:
     """Each row scaled to reach `top`, and what to multiply it by to undo that."""
     size = math.gcd(rows.shape[-1], _BLOCK)
-    turned = (rows.reshape(-1, size) @ _turn(size)).view(rows.shape)
+    blocks = rows.reshape(-1, size), _turn(size)
+    turned = torch.ops.mkldnn._linear_pointwise(*blocks, None, "none", [], "").view(rows.shape)
     scale = turned.abs().amax(-1, keepdim=True).clamp_(min=1e-30).div_(top)
     return turned.div_(scale), scale
 

@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers.activations import NewGELUActivation
 
 from tandem import machine
-from tandem.lm import frozen, integers, large
+from tandem.lm import attention, frozen, integers, large
 from tandem.lm.framing import Framing
 from tandem.lm.hub import MAX_TOKENS, files_of, folder_of, split_name
 from tandem.runtime import once
@@ -26,6 +26,7 @@ class LanguageModel(Framing):
     name: str = ""
     frozen: tuple[str, Path | None, int, bool] | None = None  # what `load_frozen` was given
     int8: bool = False  # whether it multiplies in integers
+    is_sparse: bool = False  # whether its attention takes a `Sight`
     packs: bool | None = None  # whether completions may share a row; scoring finds out
 
     @classmethod
@@ -97,6 +98,9 @@ def _load_base(name: str, adapter: Path | None, max_tokens: int, int8: bool) -> 
     head.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     lm = LanguageModel.of(network.eval(), tokenizer, max_tokens, name)
     lm.int8 = int8 and integers.suits(lm.config, lm.device)
+    if lm.config.model_type in integers.ARCHITECTURES and lm.device.type == "cpu":
+        network.set_attn_implementation(attention.NAME)
+        lm.is_sparse = True
     if adapter and (file := adapter / KNOWN_TOOLS).exists():
         lm.known_tools = file.read_text(encoding="utf-8")
     return lm
@@ -139,6 +143,7 @@ def _open(name: str) -> tuple[str, dict[str, Any], Any, Any]:
 
 def load_parts(name: str, classifier: bool = False, int8: bool = False) -> tuple[Any, Any]:
     """The network and its tokenizer."""
+    torch.set_flush_denormal(True)  # attention is full of chances so small that they stall a CPU
     # The weights come last: once they are on disk, the whole model counts as downloaded.
     (model, where, config, tokenizer), device = _open(name), machine.device()
     auto: Any = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM

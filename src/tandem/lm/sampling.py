@@ -95,7 +95,8 @@ def _draw(lm: LanguageModel, draws: Sequence[Draw], top_p: float) -> list[_Drawn
     distinct = sorted({tuple(draw.prompt) for draw in draws})
     shared = known_mean(common_length(*neighbours) for neighbours in pairwise(distinct))
     has_turns = any(draw.then for draw in draws)
-    if in_tree := lm.is_causal and (has_turns or shared >= SHARED_TOKENS) and packs(lm):
+    suits_tree = lm.is_sparse or has_turns or shared >= SHARED_TOKENS
+    if in_tree := lm.is_causal and suits_tree and packs(lm):
         parts = [order[first : first + TREE_TEXTS] for first in range(0, len(order), TREE_TEXTS)]
     else:
         order.sort(key=lambda i: len(draws[i].prompt))
