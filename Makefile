@@ -27,7 +27,7 @@ $(SHOP)/workspace.json: | setup
 		--set task.test=data/test.jsonl --set task.tokens=40 \
 		--set teacher.model=HuggingFaceTB/SmolLM2-360M-Instruct --set feedback.min_pairs=16 \
 		--set preferences.teacher_pairs=32 --set evaluate.repairs=16 \
-		--set rollouts.prompts=96 --set train_student.steps=32
+		--set rollouts.prompts=96 --set train_student.steps=64
 
 run: setup
 	test -f $(DEMO)/workspace.json || $(BIN)/tandem init $(DEMO)

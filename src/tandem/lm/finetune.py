@@ -184,9 +184,13 @@ def plan(count: int, steps: int, batch: int, seed: int | None) -> list[list[int]
     return list(order[: steps * batch].reshape(steps, batch).tolist())
 
 
-def schedule(optimizer: torch.optim.Adam, steps: int) -> LambdaLR:
-    """The learning rate falls to 0 over the second half, so the last few prompts decide little."""
-    return LambdaLR(optimizer, lambda done: min(1.0, 2 * (1 - done / steps)))
+def schedule(optimizer: torch.optim.Adam, steps: int, warm_up: float = 0) -> LambdaLR:
+    """The learning rate falls to 0 over the second half, so the last few prompts decide little.
+
+    It rises over the first `warm_up` of the steps.
+    """
+    rising = max(1.0, warm_up * steps)
+    return LambdaLR(optimizer, lambda done: min(1.0, (done + 1) / rising, 2 * (1 - done / steps)))
 
 
 @torch.no_grad()
@@ -201,9 +205,13 @@ def _sizes(lm: LanguageModel, questions: list[Question]) -> list[int]:
 
 
 def optimise(
-    tuner: Tuner, batches: list[list[int]], step: Callable[[list[int]], Figures], unit: str
+    tuner: Tuner,
+    batches: list[list[int]],
+    step: Callable[[list[int]], Figures],
+    unit: str,
+    warm_up: float = 0,
 ) -> Curve:
-    rate, ticker = schedule(tuner.optimizer, len(batches)), Ticker(len(batches), unit)
+    rate, ticker = schedule(tuner.optimizer, len(batches), warm_up), Ticker(len(batches), unit)
     curve: Curve = []
     for number, batch in enumerate(batches, start=1):
         plot(curve, {"step": number, **step(batch)})

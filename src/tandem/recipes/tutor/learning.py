@@ -19,6 +19,8 @@ from tandem.recipes.tutor.attempts import as_written, to_imitate
 from tandem.recipes.tutor.params import TrainStudent
 from tandem.recipes.tutor.records import Advantage, Rehearsal
 
+WARM_UP = 0.1  # of the steps. At the full rate, the first ones undo much of what it has learned.
+
 
 class Item(NamedTuple):
     """One answer to rehearse, or else one case's attempts. Each turn is a row."""
@@ -64,7 +66,7 @@ def train(
 
     order, size = luck.permutation(len(items)).tolist(), settings.batch_prompts
     batches = [order[first : first + size] for first in range(0, len(order), size)]
-    return optimise(tuner, batches, step, "steps") if batches else []
+    return optimise(tuner, batches, step, "steps", WARM_UP) if batches else []
 
 
 def repeats(weights: Sequence[float], total: int, luck: np.random.Generator) -> list[int]:

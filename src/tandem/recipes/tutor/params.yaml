@@ -73,10 +73,10 @@ train_teacher:              # DPO
   likelihood_weight: 0.5    # on the log-probability of the better correction
 
 train_student:
-  steps: 48
-  batch_prompts: 8
+  steps: 96
+  batch_prompts: 4
   max_repeats: 5            # of one answer in a round
-  learning_rate: 0.0015
+  learning_rate: 0.0007
   policy_weight: 0.5        # on the policy gradient's loss, beside that of rehearsal
   clip: 0.2
 
