@@ -1,10 +1,12 @@
 """Tells that a JSON answer is wrong, where there is no right one to compare it with.
 
-It breaks a tool's schema, or a habit of all the examples: to take a field's value from the request.
+It breaks a tool's schema, or a habit of all the examples: to take a field's value from the request,
+and never to leave out certain words.
 """
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -28,6 +30,9 @@ class Form:
         self._seen = {key for _, fields in whole for key, _ in fields}
         self._free = {x[0] for request, fields in whole for x in fields if _stray(request, [x])}
         self._is_once = not any(_stray(request, self._copied(x)) for request, x in whole)
+        asked = Counter(word for request, _ in whole for word in _words(request))
+        spared = {word for request, x in whole for word in _unused(request, self._copied(x))}
+        self._needed = {word for word in asked if asked[word] > 1 and self._has_habits} - spared
         self._obeys_tools = not any(_against_tools(*example) for example in examples)
 
     def fault(self, prompt: Prompt, text: str) -> str:
@@ -38,8 +43,10 @@ class Form:
             return "It is not JSON like the examples'." * self._is_always_json
         copied = self._copied(fields) if self._has_habits else []
         together = [copied] if self._is_once else [[x] for x in copied]
-        key = next(filter(None, (_stray(request_in(prompt), x) for x in together)), "")
-        return key and f"The value of '{key}' must be words of the request, and its own."
+        if key := next(filter(None, (_stray(request_in(prompt), x) for x in together)), ""):
+            return f"The value of '{key}' must be words of the request, and its own."
+        lacking = self._needed & _unused(request_in(prompt), fields)
+        return f"No value holds the word '{min(lacking)}'." if lacking else ""
 
     def _copied(self, fields: Sequence[Field]) -> list[Field]:
         """A key that no example has is held to that only if all others are."""
@@ -70,6 +77,14 @@ def _stray(request: str, fields: Sequence[Field]) -> str:
         if not found:
             return key
     return ""
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
+
+
+def _unused(request: str, fields: Sequence[Field]) -> set[str]:
+    return _words(request) - _words(" ".join(value for _, value in fields))
 
 
 def _against_tools(prompt: Prompt, text: str) -> str:
