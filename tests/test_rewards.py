@@ -190,3 +190,14 @@ def test_an_answer_with_no_reference_is_held_to_the_schema_and_the_examples_habi
     if "words" in why or "JSON" in why:  # a few examples show no habit
         assert not Form(examples[:5]).fault(prompt, text)
     assert not Form([*examples, (prompt, text)]).fault(prompt, text)
+
+
+def test_an_answer_must_keep_a_word_that_several_examples_keep_and_none_drops():
+    units = ["stars", "Stars", "points", *[""] * 17]
+    examples = [(f"give {n} {x}", f'["{n}", "{x or "give"}"]') for n, x in enumerate(units)]
+    form = Form(examples)
+    assert "'stars'" in form.fault("give 50 STARS", '["50"]')
+    assert not form.fault("give 50 STARS", '["50 STARS"]')
+    assert not form.fault("give 50 points", '["50"]')
+    assert not Form([*examples, ("50 stars", '["50"]')]).fault("give 50 stars", '["50"]')
+    assert not Form(examples[:5]).fault("give 50 stars", '["50"]')

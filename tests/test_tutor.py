@@ -17,7 +17,7 @@ from tandem.datasets.conversation import request_in, reword, with_tools
 from tandem.datasets.records import Preference, read_json, read_records
 from tandem.datasets.splits import split_of
 from tandem.exports import champion, preference_data
-from tandem.lm.finetune import train_dpo
+from tandem.lm.finetune import schedule, train_dpo
 from tandem.lm.model import load, load_frozen
 from tandem.lm.scoring import Question, read
 from tandem.lm.tuner import Tuner
@@ -395,6 +395,16 @@ def test_the_students_loss_on_paper(learner):
     expected = (-own[0].sum().item() + settings.policy_weight * policy) / 10
     assert found["loss"].item() == pytest.approx(expected, abs=1e-4)
     assert found["reward"].log().item() == pytest.approx(own[0].sum().item(), abs=1e-3)
+
+
+def test_the_rate_rises_holds_and_falls_on_paper():
+    optimizer, rates = torch.optim.Adam([torch.zeros(1, requires_grad=True)], lr=8.0), []
+    rate = schedule(optimizer, 8, warm_up=0.5)
+    for _ in range(8):
+        rates += rate.get_last_lr()
+        optimizer.step()
+        rate.step()
+    assert rates == [2, 4, 6, 8, 8, 6, 4, 2]
 
 
 def test_repeats_follow_their_weights():

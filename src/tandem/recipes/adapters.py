@@ -1,5 +1,6 @@
 """A text recipe's models by their folders: which adapter each has, and how healthy a new one is."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,10 @@ def frozen(job: Job[Any], role: str, folder: Path | None, exact: bool = False) -
 def weights(job: Job[Any], role: str, folder: Path | None) -> bytes:
     adapter = if_filled(job.folder(role, folder)) if job.params.model(role).trains else None
     return (adapter / "adapter_model.safetensors").read_bytes() if adapter else b""
+
+
+def digest(job: Job[Any], role: str, folder: Path | None) -> str:
+    return hashlib.sha256(weights(job, role, folder)).hexdigest()
 
 
 def is_new(job: Job[Any], role: str, folder: Path) -> bool:

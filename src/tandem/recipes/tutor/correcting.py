@@ -1,6 +1,5 @@
 """The teacher's part: it answers cases with its notes and the nearest solved ones."""
 
-import hashlib
 import math
 import random
 from collections.abc import Container, Mapping, Sequence
@@ -15,7 +14,7 @@ from tandem.datasets.conversation import Prompt
 from tandem.lm.sampling import Request, Written
 from tandem.lm.scoring import Question, log_probs
 from tandem.lm.writers import Key, Writers
-from tandem.recipes.adapters import find_adapter, weights
+from tandem.recipes.adapters import digest, find_adapter
 from tandem.recipes.interface import Job
 from tandem.recipes.tutor.datasets import lessons, schooling
 from tandem.recipes.tutor.nearest import nearest
@@ -35,11 +34,10 @@ class Teacher:
     def __init__(
         self, job: Job[TutorParams], course: Course, folder: Path | None, solved: Sequence[Solved]
     ) -> None:
-        self._job, self._course, self._solved = job, course, solved
+        self._job, self._course, self._folder, self._solved = job, course, folder, solved
         model, self._writers = job.params.teacher, Writers(course.task.endpoints, job.cache)
         adapter = find_adapter(job, "teacher", folder)
         self._key = Key(model.model, adapter, model.max_tokens, model.int8)
-        self._weights = hashlib.sha256(weights(job, "teacher", folder)).hexdigest()
         steps = schooling(course.task.warm_start, lessons(course, course.given, 0)).steps
         self._taught = set(course.given if adapter and steps else ())
 
@@ -87,7 +85,7 @@ class Teacher:
         cases, seed = course.cases.by_prompt, self._job.seed
         asks = [Ask(cases[x.prompt], y, taken_over(x, seed(x.prompt, y.seed))) for x, y in asked]
         fits = partial(room(key.name, key.max_tokens, course.task.endpoints).fits, tokens=tokens)
-        name = seed(self._weights, *(request for _, request in asked))
+        name = seed(digest(self._job, "teacher", self._folder), *(request for _, request in asked))
         return play(course.toolbox, asks, partial(self._writers.speak, key, tokens), fits, name)
 
     def _nearest(self, prompts: list[Prompt], solved: Sequence[Solved]) -> list[list[Solved]]:

@@ -1,6 +1,5 @@
 """Scores the student alone, greedy, as an app calls it. A new teacher has a trial of its own."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from tandem.lm.local import store_for
 from tandem.lm.model import LanguageModel
 from tandem.lm.sampling import Request, Written
 from tandem.lm.scoring import Question
-from tandem.recipes.adapters import UNCHANGED, frozen, health, is_new, weights
+from tandem.recipes.adapters import UNCHANGED, digest, frozen, health, is_new
 from tandem.recipes.interface import Evaluation, Health, Job, Pair, Result
 from tandem.recipes.texts import announce, results, yardstick
 from tandem.recipes.tutor.correcting import Teacher
@@ -49,7 +48,7 @@ def _write(
     """They are stored, since a round's candidate is the next round's parent."""
     student, tokens = job.params.student, job.params.task.tokens
     asks = [Ask(x, Request(x.prompt)) for x in sorted(cases, key=lambda x: repr(x.prompt))]
-    adapter = hashlib.sha256(weights(job, "student", folder)).hexdigest()
+    adapter = digest(job, "student", folder)
     prompts = [x.case.prompt for x in asks]
     name = job.seed(adapter, *prompts)
 

@@ -1,0 +1,22 @@
+"""Attention over many texts in one row, against torch's with a mask."""
+
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from tandem.lm.attention import Sight
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_it_is_torchs_attention_whichever_keys_are_shared(seed):
+    torch.manual_seed(seed)
+    queries, keys, groups = (1, 7, 30)[seed % 3], 40, (1, 2, 4)[seed // 4]
+    seen = torch.rand(queries, keys) < torch.rand(keys) ** 4 * (0.05, 1)[seed % 2]
+    seen[:, -queries:] |= torch.eye(queries, dtype=torch.bool)
+    sight = Sight(seen)
+    for _ in range(2):  # layers
+        query = 3 * torch.randn(1, queries, 4, 8).transpose(1, 2)
+        rooms = torch.full((2, 1, groups, keys + seed, 8), torch.nan)
+        key, value = rooms[..., :keys, :].normal_()
+        expected = scaled_dot_product_attention(query, key, value, seen, scale=0.3, enable_gqa=True)
+        assert torch.allclose(sight.attend(query, key, value, 0.3), expected, atol=1e-5)
