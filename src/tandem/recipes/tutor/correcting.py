@@ -124,12 +124,12 @@ def belief(text: str, log_prob: float, students: str) -> float:
 
 
 def threshold(attempts: Sequence[Judged], corrections: Sequence[Correction]) -> float:
-    """From held-out cases: the trust above which the teacher's answers gain most on the student's.
+    """From held-out cases: the lowest trust above which the teacher gains most on the student.
 
-    If they gain nothing at any trust, it is infinite.
+    Doubtful answers are those to hard cases, so a tie keeps them. With no gain, it is infinite.
     """
     gains = [(y.trust, y.verified - x.verified) for x, y in zip(attempts, corrections, strict=True)]
-    bars = [math.inf, *sorted((trust for trust, _ in gains), reverse=True)]
+    bars = [math.inf, *sorted(trust for trust, _ in gains)]
     return max(bars, key=lambda bar: sum(gain for trust, gain in gains if trust >= bar))
 
 
