@@ -20,6 +20,7 @@ import numpy as np
 from tandem import Workspace, create_workspace, machine
 from tandem.comparing import workers as processes
 from tandem.comparing.trial import Trial
+from tandem.datasets.records import read_json
 from tandem.learning.statistics import mean_interval
 from tandem.params import Params, ParamsFile
 from tandem.recipes import find_recipe, resolve
@@ -92,6 +93,10 @@ class Run:
     def minutes(self) -> list[float]:
         """Those in the stages so far, from round 0."""
         return self._spent("minutes")
+
+    def warm_minutes(self) -> float:
+        """Those of round 1's that went into round 0's pair."""
+        return float(read_json(self.folder(1) / "costs.json")["warm_start"]["seconds"]) / 60
 
     def _spent(self, key: str) -> list[float]:
         recipe = find_recipe(self.recipe, Path())

@@ -1,7 +1,8 @@
 """What `tutor` learns against its minutes, beside TRL with the same model, data and time.
 
 Each arm runs on one core until it has spent --minutes in its stages, its warm start included, and
-can be resumed. The arm `trl` is GRPO on GeoQuery and SFT on SNIPS.
+can be resumed. An arm such as `frozen=45` has minutes of its own, and is compared with what the
+first arm had by then. The arm `trl` is GRPO on GeoQuery and SFT on SNIPS.
 """
 
 import argparse
@@ -29,33 +30,35 @@ def curve(minutes: float, name: str, overrides: dict[str, object], seed: int) ->
         done = run
         if name == "sft":  # whose rounds change nothing
             break
-    return [Point(x, done.trial.scores(number)) for number, x in enumerate(done.minutes())]
+    points = [Point(x, done.trial.scores(number)) for number, x in enumerate(done.minutes())]
+    return [points[0]._replace(minutes=done.warm_minutes()), *points[1:]]
 
 
 def main(task: str, folder: Path, arms: list[str], minutes: float, seed: int) -> None:
     known, root = arms_of("tutor"), RESULTS / task
     settings = TASKS[task](folder, root)
+    limits = {arm: float(own or minutes) for arm, _, own in (x.partition("=") for x in arms)}
     os.chdir(root)
     with runtime.using(runtime.Runtime(root)):
+        warm = Run("sft", settings | dict(known["sft"]), seed, 1, "tutor")
         curves = {
-            arm: trl_curve(
-                task, Run("sft", settings | dict(known["sft"]), seed, 1, "tutor"), minutes
-            )
+            arm: trl_curve(task, warm, limit)
             if arm == "trl"
-            else curve(minutes, arm, settings | dict(known[arm]), seed)
-            for arm in arms
+            else curve(limit, arm, settings | dict(known[arm]), seed)
+            for arm, limit in limits.items()
         }
     axes = (page := Figure(figsize=(7, 3.8), dpi=130, layout="constrained")).subplots()
-    rows, first = [], curves[arms[0]][-1].scores
+    rows, leader = [], next(iter(curves))
     for arm, points in curves.items():
         spent, scores = zip(*points, strict=True)
         axes.plot(spent, 100 * np.mean(scores, axis=1), "o-", label=arm)
+        first = [x.scores for x in curves[leader] if x.minutes <= limits[arm]][-1]
         behind = mean_interval([x - y for x, y in zip(first, scores[-1], strict=True)])
         shown = ["{:.1%} ({:.1%} to {:.1%})".format(*x) for x in (estimate(scores[-1]), behind)]
         rows.append(
             [arm, f"{spent[-1]:.0f}", *shown, " ".join(f"{np.mean(x):.1%}" for x in scores)]
         )
-    table(task, ["Arm", "Minutes", "Test", f"Lead of `{arms[0]}`, paired", "On the way"], rows)
+    table(task, ["Arm", "Minutes", "Test", f"Lead of `{leader}`, paired", "On the way"], rows)
     axes.set(xlabel="minutes on one core", ylabel="test cases answered rightly, %", ylim=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

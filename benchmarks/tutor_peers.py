@@ -24,6 +24,7 @@ from tandem.datasets.prompts import read_prompts
 from tandem.datasets.records import read_json, write_json
 from tandem.lm.adapter import ensure_adapter, save_adapter
 from tandem.lm.model import LanguageModel, load
+from tandem.lm.precision import suits_bfloat16
 from tandem.recipes.interface import Job
 from tandem.recipes.tutor.evaluation import answers
 from tandem.recipes.tutor.records import Attempt
@@ -32,7 +33,7 @@ from tandem.text.checkers import right_answer
 
 MARKS, EPOCHS = 4, 10
 _QUIET: dict[str, Any] = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True}
-_ON_A_CPU: dict[str, Any] = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False}
+_ON_A_CPU: dict[str, Any] = {"use_cpu": True, "gradient_checkpointing": False}
 
 
 class Point(NamedTuple):
@@ -113,6 +114,7 @@ def _train(
     course, student, seed = Course(job.params, job.cache), job.params.student, job.params.seed
     ensure_adapter(lm := load(student.model, job.folder("student", None)), student.lora_rank, seed)
     settings = {"output_dir": str(out), "learning_rate": rate, "seed": seed}
+    settings["bf16"] = suits_bfloat16(student.model)
     (training := trainer(course, lm, **settings, **_QUIET, **_ON_A_CPU)).add_callback(
         marks := _Marks(lm, minutes, out)
     )
