@@ -25,14 +25,14 @@ class Form:
     def __init__(self, examples: Sequence[tuple[Prompt, str]]) -> None:
         parsed = [(request_in(prompt), _fields(prompt, text)) for prompt, text in examples]
         whole = [(request, fields) for request, fields in parsed if fields is not None]
-        self.has_habits = len(whole) >= ENOUGH
-        self._is_always_json = self.has_habits and len(whole) == len(parsed)
+        self._has_habits = len(whole) >= ENOUGH
+        self._is_always_json = self._has_habits and len(whole) == len(parsed)
         self._seen = {key for _, fields in whole for key, _ in fields}
         self._free = {x[0] for request, fields in whole for x in fields if _stray(request, [x])}
         self._is_once = not any(_stray(request, self._copied(x)) for request, x in whole)
         asked = Counter(word for request, _ in whole for word in _words(request))
         spared = {word for request, x in whole for word in _unused(request, self._copied(x))}
-        self._needed = {word for word in asked if asked[word] > 1 and self.has_habits} - spared
+        self._needed = {word for word in asked if asked[word] > 1 and self._has_habits} - spared
         self._obeys_tools = not any(_against_tools(*example) for example in examples)
 
     def fault(self, prompt: Prompt, text: str) -> str:
@@ -41,7 +41,7 @@ class Form:
             return why
         if (fields := _fields(prompt, text)) is None:
             return "It is not JSON like the examples'." * self._is_always_json
-        copied = self._copied(fields) if self.has_habits else []
+        copied = self._copied(fields) if self._has_habits else []
         together = [copied] if self._is_once else [[x] for x in copied]
         if key := next(filter(None, (_stray(request_in(prompt), x) for x in together)), ""):
             return f"The value of '{key}' must be words of the request, and its own."

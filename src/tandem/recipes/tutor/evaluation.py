@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from tandem.agents.episode import Play, untagged
@@ -103,12 +102,6 @@ def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Eva
         for part in (0, 1)
     )
     announce(on_fixed)
-    if spare := course.by_form(params.evaluate.gate_prompts - len(gate)):
-        worth = _worth_of_form(course, [x for _, judged in known.values() for x in judged])
-        formed = {x: answers(job, course, x, spare) for x in sorted(students)}
-        for name, pair in pairs.items():
-            own = (worth if x.reward is None else x.reward for x in formed[pair.student])
-            on_gate[name] = [*on_gate[name], *own]
     guarded = {x: _guarded(job, course, x) for x in students}
     scored, tested = known[new.student]
     failures = [x for x in tested if x.is_wrong]
@@ -131,16 +124,6 @@ def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Eva
             "abstained": abstained + more,
             "too_long": len(course.cases.too_long),
         },
-    )
-
-
-def _worth_of_form(course: Course, checked: Sequence[Judged]) -> float:
-    """The mean reward of a well-formed answer. It is one figure for all students, so one that has
-    only learned the form lowers it, and gains little.
-    """
-    sound = (x for x in checked if not course.form.fault(x.prompt, x.answer))
-    return fmean(
-        [x.reward for x in sound if x.reward is not None] or [course.task.reward_for(False)]
     )
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 
 from tandem.agents.episode import Move, Play, split_off, tagged, untagged
@@ -137,11 +137,6 @@ class Course:
     def gate(self, count: int, seed: int = 0) -> list[Prompt]:
         cases = filter(self.can_tell, self.cases.each("gate", seed))
         return [case.prompt for case in islice(cases, count)]
-
-    def by_form(self, count: int) -> list[Prompt]:
-        """Gate cases on which the reward cannot tell, if the examples show a form."""
-        cases = filterfalse(self.can_tell, self.cases.each("gate"))
-        return [case.prompt for case in islice(cases, count * self.form.has_habits)]
 
     def fixed(self, start: Path | None) -> list[Prompt]:
         return [case.prompt for case in self.cases.fixed(self.params, start, self.can_tell)]
