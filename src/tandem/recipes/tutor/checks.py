@@ -16,7 +16,8 @@ from tandem.text.room import framing
 
 
 def check(params: TutorParams) -> None:
-    from tandem.recipes.tutor.task import KEY, Course
+    from tandem.recipes.tutor.material import KEY
+    from tandem.recipes.tutor.task import Course
 
     task, trained = params.task, [x.model for x in (params.teacher, params.student) if x.trains]
     for key, name in params.model_names().items():

@@ -13,9 +13,10 @@ from tandem.recipes.adapters import frozen
 from tandem.recipes.interface import Episode, Job, Pair, Row, Turn
 from tandem.recipes.texts import page, prompt_to_answer
 from tandem.recipes.tutor.evaluation import answers
+from tandem.recipes.tutor.material import toolbox_of
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.records import Judged
-from tandem.recipes.tutor.task import Course, toolbox_of
+from tandem.recipes.tutor.task import Course
 from tandem.text.cases import Case
 from tandem.text.prompts import system_prompt
 

@@ -12,9 +12,10 @@ from tandem.recipes.tryout import PROMPTS, SECOND, Tryout, learning_pace, metere
 from tandem.recipes.tutor.attempts import as_written, attempt
 from tandem.recipes.tutor.correcting import Teacher
 from tandem.recipes.tutor.datasets import RUN, lessons, schooling
+from tandem.recipes.tutor.material import KEY
 from tandem.recipes.tutor.nearest import TOGETHER
 from tandem.recipes.tutor.params import TutorParams
-from tandem.recipes.tutor.task import KEY, Course
+from tandem.recipes.tutor.task import Course
 from tandem.text.probing import probe
 
 
