@@ -157,7 +157,13 @@ def _kto_share(
 
 
 def imitate(
-    tuner: Tuner, examples: Sequence[Question], *, steps: int, batch_prompts: int, seed: int
+    tuner: Tuner,
+    examples: Sequence[Question],
+    *,
+    steps: int,
+    batch_prompts: int,
+    seed: int,
+    warm_up: float = 0,
 ) -> Curve:
     """Supervised training on each example's completions."""
 
@@ -167,7 +173,7 @@ def imitate(
         return tuner.step(share, asked, _sizes(tuner.lm, asked))
 
     batches = plan(len(examples), steps, batch_prompts, seed)
-    return optimise(tuner, batches, step, "supervised steps")
+    return optimise(tuner, batches, step, "supervised steps", warm_up)
 
 
 def _imitation_share(

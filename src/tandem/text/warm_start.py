@@ -20,6 +20,7 @@ def teach(
     seed: int,
     out: Path,
     tools: str = "",
+    warm_up: float = 0,
 ) -> int:
     """`out` is named after the model's role. Returns how many examples were too long for it.
 
@@ -34,6 +35,6 @@ def teach(
     if fitting:
         tuner = Tuner(lm, model.lora_rank, settings.learning_rate, out, seed)
         steps, size = settings.steps, settings.batch_prompts
-        imitate(tuner, fitting, steps=steps, batch_prompts=size, seed=seed)
+        imitate(tuner, fitting, steps=steps, batch_prompts=size, seed=seed, warm_up=warm_up)
         save_adapter(lm, out)
     return len(examples) - len(fitting)

@@ -44,11 +44,12 @@ def dislikes(course: Course, attempts: Sequence[Judged], number: int) -> Iterato
 
 def rehearsals(examples: Sequence[Solved], memory: Memory, number: int) -> Iterator[Rehearsal]:
     """What the student fails comes up four times as often as what it has mastered, and what is new
-    three times as often again. A doubtful answer comes up less.
+    three times as often again. A doubtful answer comes up less. An example that it has not been
+    asked counts as failed, since a warm start leaves most of them so.
     """
     given = {example.prompt for example in examples}
     for prompt, answer in examples:
-        known = memory.get(prompt, Progress(prompt, success=1))
+        known = memory.get(prompt, Progress(prompt))
         is_new = (known.found_by, known.since) == ("person", number)
         yield Rehearsal(prompt, answer, (4 - 3 * known.success) * (3 if is_new else 1))
     for x in memory.values():

@@ -67,7 +67,8 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
     own = [turn for x in examples if warm.epochs for turn in to_imitate(*x)]
     steps = warm.epochs * math.ceil(len(own) / size)
     settings = Imitation(steps=steps, batch_prompts=size, learning_rate=warm.learning_rate)
-    too_long = teach(params.student, own, settings, seed, out.student, course.taught_tools)
+    tools = course.taught_tools
+    too_long = teach(params.student, own, settings, seed, out.student, tools, learning.WARM_UP)
 
     if not if_filled(out.student):  # an adapter names its base, which the user may later change
         write_untrained(job, "student", out.student)
@@ -78,7 +79,8 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
 def _teach(job: Job[TutorParams], course: Course, lessons: list[Rehearsal], out: Path) -> int:
     settings = datasets.schooling(job.params.task.warm_start, lessons)
     shown = [turn for x in lessons if settings.steps for turn in to_imitate(x.prompt, x.answer)]
-    return teach(job.params.teacher, shown, settings, job.seed("teacher"), out, course.taught_tools)
+    seed, tools = job.seed("teacher"), course.taught_tools
+    return teach(job.params.teacher, shown, settings, seed, out, tools, learning.WARM_UP)
 
 
 def rollouts(job: Job[TutorParams], out: Path) -> Report:
