@@ -26,6 +26,7 @@ from tandem.lm.model import LanguageModel, load_frozen
 from tandem.lm.sampling import Request, sample
 from tandem.lm.scoring import Question
 from tandem.params import Imitation, parse_assignments
+from tandem.recipes.tutor.learning import WARM_UP
 from tandem.recipes.tutor.params import TutorParams
 from tandem.text.checkers import right_answer, tool_call
 from tandem.text.warm_start import teach
@@ -128,7 +129,8 @@ class Week:
         with working_in(self.root, params):
             if not (out / "adapter_config.json").exists():
                 out.mkdir(exist_ok=True)
-                teach(student, lessons, settings, self.seed, out, tools * bool(warm.tool_calls))
+                known = tools * bool(warm.tool_calls)
+                teach(student, lessons, settings, self.seed, out, known, WARM_UP)
             self._score("control", load_frozen(student.model, out, student.max_tokens))
 
     def _score(self, name: str, lm: LanguageModel) -> None:
