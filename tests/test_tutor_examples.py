@@ -1,16 +1,27 @@
-"""examples/sql and examples/tool-calls."""
+"""examples/sql, examples/textworld and examples/tool-calls."""
 
 import json
 import re
 import runpy
+import shutil
 import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import chdir, closing
 from itertools import chain
 
 import pytest
 from helpers import CHECKOUT, hashes
+from taught import write_rows
 
+from tandem import runtime
+from tandem.agents.episode import Play
+from tandem.datasets.calls import calls_in
 from tandem.datasets.prompts import read_prompts
+from tandem.params import ParamsFile
+from tandem.recipes import resolve
+from tandem.recipes.tutor import RECIPE
+from tandem.recipes.tutor.task import Course
 from tandem.text.checkers import has_answer, tool_call
 
 FILE = CHECKOUT / "examples/sql/task/sql.py"
@@ -76,6 +87,47 @@ def test_the_shops_test_questions_have_wordings_of_their_own(tmp_path):
     seen, unseen = ({values.sub("", row["question"]) for row in rows} for rows in (train, test))
     assert len(seen) == 4 * len(unseen) == 40 and not seen & unseen
     assert all(row["answer"] and None not in row["answer"] for row in train + test)
+
+
+@pytest.fixture
+def tiny(tmp_path, learner):
+    def course(**task):
+        (file := ParamsFile.read(RECIPE.defaults)).update({f"task.{x}": task[x] for x in task})
+        file.update(dict.fromkeys(("student.model", "teacher.model"), learner))
+        return Course(resolve(file, tmp_path)[1], tmp_path / "cache")
+
+    return course
+
+
+def test_examples_become_episodes_that_run_their_query(tmp_path, tiny):
+    shutil.copytree(CHECKOUT / "examples/sql", tmp_path, dirs_exist_ok=True)
+    for script in ("shop.py", "show_calls.py"):
+        subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
+    with chdir(tmp_path), runtime.using(runtime.Runtime(tmp_path)):
+        given = tiny(reward="sql:reward", tools="agent:TOOLS", examples="data/episodes.jsonl").given
+    called, answered = Play.of(given[0].answer).moves
+    assert calls_in(called.said) == [["run", {"query": answered.said}]]
+    assert called.results == ("1 rows\ntoys",)
+
+
+def test_a_walkthrough_wins_its_game_and_no_command_saves_one(tmp_path, tiny):
+    pytest.importorskip("textworld")
+    shutil.copytree(CHECKOUT / "examples/textworld", tmp_path, dirs_exist_ok=True)
+    make = "import make_games; make_games.main({'examples': 1})"
+    subprocess.run([sys.executable, "-c", make], cwd=tmp_path, check=True)
+    row = {"prompt": "Play.", "game": "data/games/0.z8"}
+    write_rows(tmp_path / "data/train.jsonl", [row] * 40)
+    with chdir(tmp_path), runtime.using(runtime.Runtime(tmp_path)):
+        course = tiny(environment="game:Game", reward="environment", examples="data/examples.jsonl")
+        *moves, _ = Play.of(course.given[0].answer).moves
+        (game := course.toolbox.tools.load_environment()()).reset(**row)
+        for command in ("save", "look. save", "look, save", "look THEN save", "look\nsave", ""):
+            assert game.act(command).startswith("Give one command")
+        assert not list(tmp_path.glob("*.qzl"))
+        for move in moves:
+            assert game.get_reward() == 0
+            assert (game.act(**calls_in(move.said)[0][1]),) == move.results
+    assert (game.get_reward(), moves[-1].results) == (1, ("You have won.",))
 
 
 def test_a_log_becomes_examples_and_requests(tmp_path):
