@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import chdir
 from importlib.resources import files
 
 import pytest
@@ -27,10 +28,15 @@ from tandem.lm.dialogues import converse
 from tandem.lm.model import load, load_framing
 from tandem.lm.sampling import Request, Written, sample
 from tandem.lm.scoring import read
+from tandem.params import ParamsFile
+from tandem.recipes import resolve
+from tandem.recipes.interface import Job, Pair
 from tandem.recipes.tutor import datasets
 from tandem.recipes.tutor.attempts import to_imitate
-from tandem.recipes.tutor.correcting import taken_over
-from tandem.recipes.tutor.records import Correction, Judged
+from tandem.recipes.tutor.correcting import Teacher, taken_over
+from tandem.recipes.tutor.records import Attempt, Correction, Judged
+from tandem.recipes.tutor.rolling_in import roll_in
+from tandem.recipes.tutor.task import Course
 from tandem.rounds import reproduce
 from tandem.text.cases import Case
 from tandem.workspace.layout import CACHE
@@ -285,6 +291,28 @@ def test_episodes_are_compared_only_with_those_from_the_same_start():
     assert [(x.text, x.advantage) for x in found] == [(late, 1), (late, -1)]
 
 
+def a_local_teacher_repairs_and_the_student_carries_on(root, learner):
+    """The student has learned the game, and plays both parts."""
+    (file := ParamsFile.read(root / "params.yaml")).update({"teacher.model": learner})
+    file.update({"rollouts.temperature": 0.01})
+    pair = Pair(*[root / "round/train_student"] * 2)
+    job = Job(resolve(file, root)[1], 2, "feedback", pair, root / CACHE)
+    with chdir(root):
+        cases = (course := Course.of(job)).cases.whole("training")[:8]
+        seen = [Move(call("see"), (x.rows[0].cells["way"],)) for x in cases]
+        given_up = [Play((move, Move("no")), reward=0.0).text for move in seen]
+        failed = course.judge(
+            [Attempt(x.prompt, y, False) for x, y in zip(cases, given_up, strict=True)]
+        )
+        repaired = Teacher(job, course, pair.teacher, []).correct(failed)
+        found, episodes = roll_in(job, course, [Correction(**vars(x), trust=0) for x in failed])
+    assert all(x.verified for x in repaired) and not any(x.verified for x in failed)
+    assert {Play.of(x.text).start for x in repaired} == {0, 1}
+    assert {(x.verified, Play.of(x.text).start) for x in episodes} == {(True, 1)}
+    ended = [(x.verified, x.likelihood, Play.of(x.text).start) for x in found]
+    assert ended == [(False, 1, 0), (True, 1, 0)] * 8
+
+
 def test_a_student_learns_a_game_from_its_teacher_and_the_round_reproduces(
     root, learner, monkeypatch, tmp_path_factory
 ):
@@ -314,6 +342,8 @@ def test_a_student_learns_a_game_from_its_teacher_and_the_round_reproduces(
     assert workspace.history().score == 1
     found = read_records(root / "round/feedback/corrections.parquet", Correction)
     assert len(found) == 8 and all(x.verified and x.likelihood == 0 for x in found)
+
+    a_local_teacher_repairs_and_the_student_carries_on(root, learner)
 
     client, runs = tracked(workspace)
     run = runs["round-0001"]

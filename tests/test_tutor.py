@@ -448,7 +448,8 @@ def test_check_says_whether_the_teacher_can_help(given, server, tmp_path):
 def test_two_rounds_of_a_workspace_export_and_reproduce(given, tmp_path, tmp_path_factory):
     Path("data/tools.json").write_text('[{"name": "go"}]')
     workspace = create_workspace(tmp_path, "tutor", given | {"task.tools": "data/tools.json"})
-    run_night(workspace, rounds=2)
+    for _ in range(2):  # a night ends once the student passes all
+        run_night(workspace)
     assert tracked(workspace)[1]["round-0002"].data.metrics["feedback/solved"] > 24
     out = tmp_path_factory.mktemp("out")
     student = Champion(champion.export(workspace, out / "champion"))
