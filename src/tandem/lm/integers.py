@@ -49,7 +49,7 @@ def quick_floats() -> Any:
     """Lets the other products round their factors to bfloat16. That hands them to oneDNN, which on
     an AMD CPU rounds nothing, and is twice as fast as MKL.
     """
-    return torch.backends.mkldnn.flags(True, allow_tf32=None, fp32_precision="bf16")  # type: ignore[no-untyped-call]
+    return torch.backends.mkldnn.flags(True, allow_tf32=None, fp32_precision="bf16")
 
 
 class _Matrix:

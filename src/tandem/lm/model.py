@@ -98,7 +98,8 @@ def _load_base(name: str, adapter: Path | None, max_tokens: int, int8: bool) -> 
     head.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     lm = LanguageModel.of(network.eval(), tokenizer, max_tokens, name)
     lm.int8 = int8 and integers.suits(lm.config, lm.device)
-    if lm.config.model_type in integers.ARCHITECTURES and lm.device.type == "cpu":
+    is_float = lm.device.type == "cpu" and lm.dtype == torch.float32
+    if lm.int8 or (is_float and lm.config.model_type in integers.ARCHITECTURES):
         network.set_attn_implementation(attention.NAME)
         lm.is_sparse = True
     if adapter and (file := adapter / KNOWN_TOOLS).exists():
