@@ -182,9 +182,11 @@ def test_the_threshold_on_paper():
         given = [Correction("p", "", False, 0, "", bool(x), trust) for trust, _, x in cases]
         return correcting.threshold(own, given)
 
-    assert bar((0.9, 1, 1), (0.4, 0, 1), (0.3, 0, 0), (0.2, 1, 0), (0.1, 0, 0)) == 0.3
-    assert bar((0.4, 1, 0), (0.3, 0, 1), (0.2, 0, 1)) == 0.2
-    assert bar((0.9, 1, 1), (0.4, 1, 0), (0.3, 0, 1)) == math.inf
+    assert bar((0.9, 1, 1), (0.4, 0, 1), (0.3, 0, 0), (0.2, 1, 0), (0.1, 1, 0)) == 0.3
+    assert bar((0.9, 1, 1), (0.4, 0, 1), (0.3, 0, 0), (0.2, 1, 0), (0.1, 0, 0)) == 0  # by chance
+    assert bar(*[(0.4, 1, 0)] * 4, *[(0.3, 0, 1)] * 3) == 0
+    assert bar(*[(0.4, 1, 0)] * 4, (0.3, 0, 1)) == math.inf
+    assert bar((0.9, 1, 1), (0.4, 0, 0)) == bar() == math.inf
     shared, sure = correcting.belief('{"a": 1}', -3, '{"a":1}'), correcting.belief("a", 0, "b")
     assert 1 > shared > sure > correcting.belief("a", -1, "b") > 0
 

@@ -127,10 +127,15 @@ def threshold(attempts: Sequence[Judged], corrections: Sequence[Correction]) -> 
     """From held-out cases: the lowest trust above which the teacher gains most on the student.
 
     Doubtful answers are those to hard cases, so a tie keeps them. With no gain, it is infinite.
+    But the cases are few, and the student was promoted on them. So a teacher that wins any keeps
+    all its answers, unless those below the threshold lose by over a standard error.
     """
     gains = [(y.trust, y.verified - x.verified) for x, y in zip(attempts, corrections, strict=True)]
     bars = [math.inf, *sorted(trust for trust, _ in gains)]
-    return max(bars, key=lambda bar: sum(gain for trust, gain in gains if trust >= bar))
+    best = max(bars, key=lambda bar: sum(gain for trust, gain in gains if trust >= bar))
+    below = [gain for trust, gain in gains if trust < best]
+    is_chance = -sum(below) <= math.sqrt(sum(map(abs, below)))
+    return 0.0 if is_chance and any(gain > 0 for _, gain in gains) else best
 
 
 def settled(correction: Correction, bar: float) -> float:
