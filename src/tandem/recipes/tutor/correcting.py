@@ -11,6 +11,7 @@ import torch
 from tandem.agents.episode import Play
 from tandem.agents.playing import Ask, play
 from tandem.datasets.conversation import Prompt
+from tandem.learning.statistics import lead, paired_sums
 from tandem.lm.sampling import Request, Written
 from tandem.lm.scoring import Question, log_probs
 from tandem.lm.writers import Key, Writers
@@ -134,7 +135,7 @@ def threshold(attempts: Sequence[Judged], corrections: Sequence[Correction]) -> 
     bars = [math.inf, *sorted(trust for trust, _ in gains)]
     best = max(bars, key=lambda bar: sum(gain for trust, gain in gains if trust >= bar))
     below = [gain for trust, gain in gains if trust < best]
-    is_chance = -sum(below) <= math.sqrt(sum(map(abs, below)))
+    is_chance = lead(*paired_sums(below, 0)) >= -1
     return 0.0 if is_chance and any(gain > 0 for _, gain in gains) else best
 
 

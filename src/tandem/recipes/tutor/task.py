@@ -7,10 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from tandem.agents.episode import Play
-from tandem.datasets.conversation import (
-    Prompt,
-    with_system,
-)
+from tandem.datasets.conversation import Prompt, with_system
 from tandem.errors import BadInput
 from tandem.recipes.interface import Job
 from tandem.recipes.tutor.material import Material
