@@ -20,7 +20,6 @@ import numpy as np
 from tandem import Workspace, create_workspace, machine
 from tandem.comparing import workers as processes
 from tandem.comparing.trial import Trial
-from tandem.datasets.records import read_json
 from tandem.learning.statistics import mean_interval
 from tandem.params import Params, ParamsFile
 from tandem.recipes import find_recipe, resolve
@@ -96,7 +95,7 @@ class Run:
 
     def warm_minutes(self) -> float:
         """Those of round 1's that went into round 0's pair."""
-        return float(read_json(self.folder(1) / "costs.json")["warm_start"]["seconds"]) / 60
+        return float(self.trial.stage_costs(1)["warm_start"]["seconds"]) / 60
 
     def _spent(self, key: str) -> list[float]:
         recipe = find_recipe(self.recipe, Path())

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from tandem import machine, runtime
 from tandem.datasets.records import read_json, read_numbers, replace_file
@@ -101,9 +101,12 @@ class Trial:
     def yardstick(self) -> str:
         return str(read_json(self.round(1) / layout.ROUND / "evaluate/yardstick.json"))
 
+    def stage_costs(self, number: int) -> Any:
+        return read_json(self.round(number) / _COSTS)
+
     def cost(self, number: int, recipe: Recipe) -> dict[str, float]:
         """Of one round. The steps are those to learn from, so `evaluate` adds none."""
-        stages = read_json(self.round(number) / _COSTS).values()
+        stages = self.stage_costs(number).values()
         steps = (self.metric(number, stage, key) for stage in _TRAINING for key in recipe.counted)
         return {
             "steps": sum(x for x in steps if not math.isnan(x)),
