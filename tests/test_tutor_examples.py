@@ -5,13 +5,12 @@ import re
 import runpy
 import shutil
 import sqlite3
-import subprocess
 import sys
 from contextlib import chdir, closing
 from itertools import chain
 
 import pytest
-from helpers import CHECKOUT, hashes
+from helpers import CHECKOUT, command, hashes
 from taught import write_rows
 
 from tandem import runtime
@@ -102,7 +101,7 @@ def tiny(tmp_path, learner):
 def test_examples_become_episodes_that_run_their_query(tmp_path, tiny):
     shutil.copytree(CHECKOUT / "examples/sql", tmp_path, dirs_exist_ok=True)
     for script in ("shop.py", "show_calls.py"):
-        subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
+        command(sys.executable, script, cwd=tmp_path)
     with chdir(tmp_path), runtime.using(runtime.Runtime(tmp_path)):
         given = tiny(reward="sql:reward", tools="agent:TOOLS", examples="data/episodes.jsonl").given
     called, answered = Play.of(given[0].answer).moves
@@ -114,15 +113,15 @@ def test_a_walkthrough_wins_its_game_and_no_command_saves_one(tmp_path, tiny):
     pytest.importorskip("textworld")
     shutil.copytree(CHECKOUT / "examples/textworld", tmp_path, dirs_exist_ok=True)
     make = "import make_games; make_games.main({'examples': 1})"
-    subprocess.run([sys.executable, "-c", make], cwd=tmp_path, check=True)
+    command(sys.executable, "-c", make, cwd=tmp_path)
     row = {"prompt": "Play.", "game": "data/games/0.z8"}
     write_rows(tmp_path / "data/train.jsonl", [row] * 40)
     with chdir(tmp_path), runtime.using(runtime.Runtime(tmp_path)):
         course = tiny(environment="game:Game", reward="environment", examples="data/examples.jsonl")
         *moves, _ = Play.of(course.given[0].answer).moves
         (game := course.toolbox.tools.load_environment()()).reset(**row)
-        for command in ("save", "look. save", "look, save", "look THEN save", "look\nsave", ""):
-            assert game.act(command).startswith("Give one command")
+        for said in ("save", "look. save", "look, save", "look THEN save", "look\nsave", ""):
+            assert game.act(said).startswith("Give one command")
         assert not list(tmp_path.glob("*.qzl"))
         for move in moves:
             assert game.get_reward() == 0
