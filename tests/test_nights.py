@@ -112,7 +112,11 @@ def test_a_temporary_server_that_cannot_start_names_its_cure(workspace):
 
 
 @pytest.mark.slow
-def test_a_backlog_of_ticks_runs_one_night(workspace, prefect):
+def test_a_backlog_of_ticks_runs_one_night_and_a_late_ctrl_c_spoils_neither(workspace, prefect):
+    flow, end = workspace.root / "flows/rounds.py", "    return Completed("
+    ctrl_c = "    import signal; signal.raise_signal(signal.SIGINT)\n"
+    before, after = flow.read_text().split(end)
+    flow.write_text(before + ctrl_c + end + after)
     args = ("schedule", workspace.root, "--cron", "0 2 29 2 *", "--timezone", "Europe/Oslo")
     own = {"deployments": {"name": {"any_": [workspace.slug]}}}
     with background(BIN / "tandem", *args):

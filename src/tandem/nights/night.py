@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -87,11 +88,13 @@ class Night:
         self._finished: list[int] = []
         self._problems: dict[str, str] = {}
         self._skipped = self._ending = ""
+        self._is_deployed = False
 
     def __enter__(self) -> Self:
         context = FlowRunContext.get()
         run = context.flow_run if context else None
-        tick = run.expected_start_time if run and run.deployment_id and run.run_count < 2 else None
+        self._is_deployed = bool(run and run.deployment_id)
+        tick = run.expected_start_time if run and self._is_deployed and run.run_count < 2 else None
         with ExitStack() as lock:
             try:
                 lock.enter_context(self._workspace.lock())
@@ -174,6 +177,10 @@ class Night:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        # A schedule that stops now must not make Prefect force Crashed on a night that is over.
+        if self._is_deployed:
+            with suppress(ValueError):  # in a thread, which gets no signal
+                signal.signal(signal.SIGINT, signal.SIG_IGN)  # its process ends with the night
         if self._skipped:
             return
         with self._held:
