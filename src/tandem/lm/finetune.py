@@ -164,11 +164,12 @@ def imitate(
     batch_prompts: int,
     seed: int,
     warm_up: float = 0,
+    vary: Callable[[Question], Question] = lambda example: example,
 ) -> Curve:
-    """Supervised training on each example's completions."""
+    """Supervised training on each example's completions. It may `vary` each time it comes up."""
 
     def step(batch: list[int]) -> Figures:
-        asked = [examples[i] for i in batch]
+        asked = [vary(examples[i]) for i in batch]
         share = partial(_imitation_share, sum(len(x.completions) for x in asked))
         return tuner.step(share, asked, _sizes(tuner.lm, asked))
 

@@ -30,7 +30,7 @@ class Form:
         self._seen = {key for _, fields in whole for key, _ in fields}
         self._free = {x[0] for request, fields in whole for x in fields if _stray(request, [x])}
         self._is_once = not any(_stray(request, self._copied(x)) for request, x in whole)
-        asked = Counter(word for request, _ in whole for word in _words(request))
+        asked = Counter(word for request, _ in whole for word in words(request))
         spared = {word for request, x in whole for word in _unused(request, self._copied(x))}
         self._needed = {word for word in asked if asked[word] > 1 and self._has_habits} - spared
         self._obeys_tools = not any(_against_tools(*example) for example in examples)
@@ -41,12 +41,16 @@ class Form:
             return why
         if (fields := _fields(prompt, text)) is None:
             return "It is not JSON like the examples'." * self._is_always_json
-        copied = self._copied(fields) if self._has_habits else []
+        copied = self.copied(prompt, text)
         together = [copied] if self._is_once else [[x] for x in copied]
         if key := next(filter(None, (_stray(request_in(prompt), x) for x in together)), ""):
             return f"The value of '{key}' must be words of the request, and its own."
         lacking = self._needed & _unused(request_in(prompt), fields)
         return f"No value holds the word '{min(lacking)}'." if lacking else ""
+
+    def copied(self, prompt: Prompt, text: str) -> list[Field]:
+        """The fields of an answer whose values all examples take from the request."""
+        return self._copied(_fields(prompt, text) or []) if self._has_habits else []
 
     def _copied(self, fields: Sequence[Field]) -> list[Field]:
         """A key that no example has is held to that only if all others are."""
@@ -73,18 +77,23 @@ def _texts(key: str, value: Any) -> Iterator[Field]:
 def _stray(request: str, fields: Sequence[Field]) -> str:
     """The key of a value for which the request has no words left."""
     for key, value in sorted(fields, key=lambda field: -len(field[1])):
-        request, found = re.subn(rf"(?<!\w){re.escape(value)}(?!\w)", "\0", request, count=1)
+        request, found = re.subn(as_words(value), "\0", request, count=1)
         if not found:
             return key
     return ""
 
 
-def _words(text: str) -> set[str]:
+def as_words(value: str) -> str:
+    """A pattern that finds it, but not inside a longer word."""
+    return rf"(?<!\w){re.escape(value)}(?!\w)"
+
+
+def words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.lower()))
 
 
 def _unused(request: str, fields: Sequence[Field]) -> set[str]:
-    return _words(request) - _words(" ".join(value for _, value in fields))
+    return words(request) - words(" ".join(value for _, value in fields))
 
 
 def _against_tools(prompt: Prompt, text: str) -> str:

@@ -1,6 +1,7 @@
 """Supervised adapters for round 0."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from tandem.lm.adapter import save_adapter
@@ -10,7 +11,11 @@ from tandem.lm.scoring import Question
 from tandem.lm.tuner import Tuner
 from tandem.params import Imitation
 from tandem.progress import say
+from tandem.text.form import Form
 from tandem.text.params import TextModel
+from tandem.text.swaps import Swaps
+
+NO_HABITS = Form([])
 
 
 def teach(
@@ -21,6 +26,7 @@ def teach(
     out: Path,
     tools: str = "",
     warm_up: float = 0,
+    form: Form = NO_HABITS,
 ) -> int:
     """`out` is named after the model's role. Returns how many examples were too long for it.
 
@@ -35,6 +41,9 @@ def teach(
     if fitting:
         tuner = Tuner(lm, model.lora_rank, settings.learning_rate, out, seed)
         steps, size = settings.steps, settings.batch_prompts
-        imitate(tuner, fitting, steps=steps, batch_prompts=size, seed=seed, warm_up=warm_up)
+        vary = partial(Swaps(form, fitting, seed).vary, lm)
+        imitate(
+            tuner, fitting, steps=steps, batch_prompts=size, seed=seed, warm_up=warm_up, vary=vary
+        )
         save_adapter(lm, out)
     return len(examples) - len(fitting)

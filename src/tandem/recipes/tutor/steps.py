@@ -28,7 +28,6 @@ from tandem.recipes.tutor.showing import play, predictor
 from tandem.recipes.tutor.task import Course
 from tandem.recipes.tutor.tryout import try_out
 from tandem.seeds import derive
-from tandem.text.warm_start import teach
 
 __all__ = [
     "answer",
@@ -67,8 +66,7 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
     own = [turn for x in examples if warm.epochs for turn in to_imitate(*x)]
     steps = warm.epochs * math.ceil(len(own) / size)
     settings = Imitation(steps=steps, batch_prompts=size, learning_rate=warm.learning_rate)
-    tools = course.taught_tools
-    too_long = teach(params.student, own, settings, seed, out.student, tools, learning.WARM_UP)
+    too_long = learning.warm(course, params.student, own, settings, seed, out.student)
 
     if not if_filled(out.student):  # an adapter names its base, which the user may later change
         write_untrained(job, "student", out.student)
@@ -79,8 +77,7 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
 def _teach(job: Job[TutorParams], course: Course, lessons: list[Rehearsal], out: Path) -> int:
     settings = datasets.schooling(job.params.task.warm_start, lessons)
     shown = [turn for x in lessons if settings.steps for turn in to_imitate(x.prompt, x.answer)]
-    seed, tools = job.seed("teacher"), course.taught_tools
-    return teach(job.params.teacher, shown, settings, seed, out, tools, learning.WARM_UP)
+    return learning.warm(course, job.params.teacher, shown, settings, job.seed("teacher"), out)
 
 
 def rollouts(job: Job[TutorParams], out: Path) -> Report:
@@ -213,7 +210,9 @@ def train_student(job: Job[TutorParams], data: Path, out: Path) -> Report:
     lm = load(student.model, adapter, student.max_tokens, student.int8)
     rate, seed = settings.learning_rate, job.seed("adapter")
     with Tuner(lm, student.lora_rank, rate, adapter or out, seed, job.params.processes) as tuner:
-        curve = learning.train(tuner, rehearsals, attempts, settings, job.seed())
+        curve = learning.train(
+            tuner, rehearsals, attempts, settings, job.seed(), Course.of(job).form
+        )
     if not curve:
         return untouched("student", "no answer is verified yet, and no case's rewards differ")
     tuner.save(out)
