@@ -26,10 +26,9 @@ from tandem.lm.model import LanguageModel, load_frozen
 from tandem.lm.sampling import Request, sample
 from tandem.lm.scoring import Question
 from tandem.params import Imitation, parse_assignments
-from tandem.recipes.tutor.learning import WARM_UP
+from tandem.recipes.tutor import learning
 from tandem.recipes.tutor.params import TutorParams
 from tandem.text.checkers import right_answer, tool_call
-from tandem.text.warm_start import teach
 from tandem.tracking.store import open_store
 from tandem.users import working_in
 
@@ -130,7 +129,7 @@ class Week:
             if not (out / "adapter_config.json").exists():
                 out.mkdir(exist_ok=True)
                 known = tools * bool(warm.tool_calls)
-                teach(student, lessons, settings, self.seed, out, known, WARM_UP)
+                learning.warm(student, lessons, settings, self.seed, out, known)
             self._score("control", load_frozen(student.model, out, student.max_tokens))
 
     def _score(self, name: str, lm: LanguageModel) -> None:

@@ -274,6 +274,30 @@ def test_a_teacher_is_asked_as_it_was_taught_but_not_near_later_answers(
     assert [len(x.prompt.messages) for x in asked] == [2 if arm == "mutual" else 14, 14]
 
 
+def test_both_models_are_taught_with_swapped_values_in_every_stage(given, learner, monkeypatch):
+    lines = (
+        {"prompt": f"take k{n} to d{n}", "answer": {"key": f"k{n}", "to": f"d{n}"}}
+        for n in range(40)
+    )
+    Path("data/train.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    given |= {"task.examples": "data/train.jsonl", "task.reward": "json", "teacher.model": learner}
+    given |= {"task.warm_start.epochs": 1, "task.warm_start.teacher_epochs": 1}
+    given |= {"feedback.cases": 0, "rollouts.prompts": 0, "train_student.steps": 4}
+    mixed, step, decode = {}, Tuner.step, load(learner).tokenizer.decode
+
+    def watched(tuner, share, items, sizes):
+        texts = (
+            x.completions[0] if isinstance(x, Question) else decode(x.rows[0].completion)
+            for x in items
+        )
+        mixed.setdefault(tuner, []).extend(len({*re.findall(r"\d+", x)}) > 1 for x in texts)
+        return step(tuner, share, items, sizes)
+
+    monkeypatch.setattr(Tuner, "step", watched)
+    run(given, STAGES[:5])
+    assert [any(x) for x in mixed.values()] == [True] * 3
+
+
 @pytest.mark.parametrize("calls", [7, 12])
 def test_tools_that_the_examples_teach_are_not_shown_again(given, learner, calls):
     tools = [{"name": "go", "description": "Walks."}]

@@ -30,7 +30,7 @@ class Form:
         self._seen = {key for _, fields in whole for key, _ in fields}
         self._free = {x[0] for request, fields in whole for x in fields if _stray(request, [x])}
         self._is_once = not any(_stray(request, self._copied(x)) for request, x in whole)
-        asked = Counter(word for request, _ in whole for word in words(request))
+        asked = Counter(word for request, _ in whole for word in _words(request))
         spared = {word for request, x in whole for word in _unused(request, self._copied(x))}
         self._needed = {word for word in asked if asked[word] > 1 and self._has_habits} - spared
         self._obeys_tools = not any(_against_tools(*example) for example in examples)
@@ -88,12 +88,12 @@ def as_words(value: str) -> str:
     return rf"(?<!\w){re.escape(value)}(?!\w)"
 
 
-def words(text: str) -> set[str]:
+def _words(text: str) -> set[str]:
     return set(re.findall(r"\w+", text.lower()))
 
 
 def _unused(request: str, fields: Sequence[Field]) -> set[str]:
-    return words(request) - words(" ".join(value for _, value in fields))
+    return _words(request) - _words(" ".join(value for _, value in fields))
 
 
 def _against_tools(prompt: Prompt, text: str) -> str:

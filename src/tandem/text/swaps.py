@@ -7,26 +7,27 @@ So a small model learns to copy, and to tell a field by the words around it.
 import random
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import partial
+from itertools import starmap
 
 from tandem.datasets.conversation import Prompt, as_chat, as_json, request_in, reword
 from tandem.lm.model import LanguageModel
 from tandem.lm.scoring import Question
-from tandem.text.form import Field, Form, as_words, words
+from tandem.text.form import Field, Form, as_words
 
 CHANCE = 0.5  # for each value
-Kind = frozenset[str]  # the words of an answer that are not copied, such as a tool's name
+Kind = tuple[str, ...]  # all of an answer that is not copied, such as a tool's name
 
 
 class Swaps:
     """Values pass only between answers of one kind, since the rest may depend on them."""
 
-    def __init__(self, form: Form, examples: Iterable[Question], seed: int) -> None:
-        self._form, self._luck = form, random.Random(seed)
+    def __init__(self, examples: Sequence[Question], seed: int) -> None:
+        solved = [(x.prompt, x.completions[0]) for x in examples]
+        self._form, self._luck = Form(solved), random.Random(seed)
         self._values: dict[tuple[Kind, str], list[str]] = defaultdict(list)
-        for example in examples:
-            fields, kind = self._parts(example.prompt, example.completions[0])
+        for fields, kind in starmap(self._parts, solved):
             for key, value in fields:
                 self._values[kind, key].append(value)
 
@@ -57,10 +58,10 @@ class Swaps:
             or len(set(values)) < len(values)
             or any(x != values for x in places)
         ):
-            return [], frozenset()
+            return [], ()
         for literal in (as_json(x) for field in fields for x in field):
             text = text.replace(literal, "", 1)
-        return fields, frozenset(words(text))
+        return fields, tuple(re.findall(r"[^\s,:[\]{}]+", text))
 
 
 def _any_of(fields: list[Field]) -> re.Pattern[str]:

@@ -11,11 +11,8 @@ from tandem.lm.scoring import Question
 from tandem.lm.tuner import Tuner
 from tandem.params import Imitation
 from tandem.progress import say
-from tandem.text.form import Form
 from tandem.text.params import TextModel
 from tandem.text.swaps import Swaps
-
-NO_HABITS = Form([])
 
 
 def teach(
@@ -26,7 +23,7 @@ def teach(
     out: Path,
     tools: str = "",
     warm_up: float = 0,
-    form: Form = NO_HABITS,
+    swaps: bool = False,
 ) -> int:
     """`out` is named after the model's role. Returns how many examples were too long for it.
 
@@ -41,7 +38,7 @@ def teach(
     if fitting:
         tuner = Tuner(lm, model.lora_rank, settings.learning_rate, out, seed)
         steps, size = settings.steps, settings.batch_prompts
-        vary = partial(Swaps(form, fitting, seed).vary, lm)
+        vary = partial(Swaps(fitting if swaps else [], seed).vary, lm)
         imitate(
             tuner, fitting, steps=steps, batch_prompts=size, seed=seed, warm_up=warm_up, vary=vary
         )

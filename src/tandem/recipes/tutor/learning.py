@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,20 +12,17 @@ from tandem.learning.ppo import clipped_loss
 from tandem.lm.distributed import Figures
 from tandem.lm.finetune import Curve, optimise
 from tandem.lm.model import LanguageModel
-from tandem.lm.scoring import Question, own_sizes, read
+from tandem.lm.scoring import own_sizes, read
 from tandem.lm.tree import Tokens
 from tandem.lm.tuner import Tuner
-from tandem.params import Imitation
 from tandem.recipes.tutor.attempts import as_written, to_imitate
 from tandem.recipes.tutor.params import TrainStudent
 from tandem.recipes.tutor.records import Advantage, Rehearsal
-from tandem.recipes.tutor.task import Course
-from tandem.text.form import Form
-from tandem.text.params import TextModel
 from tandem.text.swaps import Swaps
 from tandem.text.warm_start import teach
 
 WARM_UP = 0.1  # of the steps. At the full rate, the first ones undo much of what it has learned.
+warm = partial(teach, warm_up=WARM_UP, swaps=True)  # either model's warm start
 
 
 class Item(NamedTuple):
@@ -38,25 +34,12 @@ class Item(NamedTuple):
     before: Sequence[Tensor] = ()  # the parent's log-probability of each row's tokens
 
 
-def warm(
-    course: Course,
-    model: TextModel,
-    examples: Sequence[Question],
-    settings: Imitation,
-    seed: int,
-    out: Path,
-) -> int:
-    """Either model's warm start. Returns how many examples were too long for it."""
-    return teach(model, examples, settings, seed, out, course.taught_tools, WARM_UP, course.form)
-
-
 def train(
     tuner: Tuner,
     rehearsals: Sequence[Rehearsal],
     attempts: Sequence[Advantage],
     settings: TrainStudent,
     seed: int,
-    form: Form,
 ) -> Curve:
     """Each group of attempts is used once, and rehearsal fills the rest of the steps."""
     lm, luck, places = (
@@ -71,7 +54,7 @@ def train(
     items = [item for group in drawn if (item := _attempts(lm, group)).rows]
     weights = [rehearsal.weight for rehearsal in rehearsals]
     known = [to_imitate(x.prompt, x.answer) for x in rehearsals]
-    swaps = Swaps(form, (turn for turns in known for turn in turns), seed)
+    swaps = Swaps([turn for turns in known for turn in turns], seed)
     for turns, count in zip(known, repeats(weights, places - len(items), luck), strict=True):
         if count and turns and all(lm.holds(x.prompt, x.completions) for x in turns):
             for _ in range(min(count, settings.max_repeats)):

@@ -66,7 +66,7 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
     own = [turn for x in examples if warm.epochs for turn in to_imitate(*x)]
     steps = warm.epochs * math.ceil(len(own) / size)
     settings = Imitation(steps=steps, batch_prompts=size, learning_rate=warm.learning_rate)
-    too_long = learning.warm(course, params.student, own, settings, seed, out.student)
+    too_long = learning.warm(params.student, own, settings, seed, out.student, course.taught_tools)
 
     if not if_filled(out.student):  # an adapter names its base, which the user may later change
         write_untrained(job, "student", out.student)
@@ -77,7 +77,8 @@ def warm_start(job: Job[TutorParams], out: Pair) -> Report:
 def _teach(job: Job[TutorParams], course: Course, lessons: list[Rehearsal], out: Path) -> int:
     settings = datasets.schooling(job.params.task.warm_start, lessons)
     shown = [turn for x in lessons if settings.steps for turn in to_imitate(x.prompt, x.answer)]
-    return learning.warm(course, job.params.teacher, shown, settings, job.seed("teacher"), out)
+    seed, tools = job.seed("teacher"), course.taught_tools
+    return learning.warm(job.params.teacher, shown, settings, seed, out, tools)
 
 
 def rollouts(job: Job[TutorParams], out: Path) -> Report:
@@ -210,9 +211,7 @@ def train_student(job: Job[TutorParams], data: Path, out: Path) -> Report:
     lm = load(student.model, adapter, student.max_tokens, student.int8)
     rate, seed = settings.learning_rate, job.seed("adapter")
     with Tuner(lm, student.lora_rank, rate, adapter or out, seed, job.params.processes) as tuner:
-        curve = learning.train(
-            tuner, rehearsals, attempts, settings, job.seed(), Course.of(job).form
-        )
+        curve = learning.train(tuner, rehearsals, attempts, settings, job.seed())
     if not curve:
         return untouched("student", "no answer is verified yet, and no case's rewards differ")
     tuner.save(out)
