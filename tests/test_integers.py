@@ -47,6 +47,7 @@ def test_scores_and_gradients_are_near_those_in_float32(kind, vnni, models, tmp_
     def scored(int8):
         lm = load(name, adapter, int8=int8)
         (scores := log_probs(lm, QUESTIONS)[0]).sum().backward()
+        assert lm.packs and lm.dtype == torch.float32  # or no prompt would be shared
         return scores.detach(), torch.cat(
             [x.grad.flatten() for x in lm.network.parameters() if x.requires_grad]
         )

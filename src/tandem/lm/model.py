@@ -43,8 +43,9 @@ class LanguageModel(Framing):
     def device(self) -> torch.device:
         return torch.device(self.network.device)
 
-    @cached_property
+    @property
     def dtype(self) -> Any:
+        """Of the states. It changes when weights stored in bfloat16 become integers."""
         return self.network.get_input_embeddings().weight.dtype
 
     def run(self, part: Any = None, **inputs: Any) -> Any:
