@@ -13,7 +13,7 @@ def test_it_is_torchs_attention_whichever_keys_are_shared(seed):
     queries, keys, groups = (1, 7, 30)[seed % 3], 40, (1, 2, 4)[seed // 4]
     seen = torch.rand(queries, keys) < torch.rand(keys) ** 4 * (0.05, 1)[seed % 2]
     seen[:, -queries:] |= torch.eye(queries, dtype=torch.bool)
-    sight = Sight(seen)
+    sight = Sight(seen, [slice(0, 1), slice(3, 7)][: min(queries, seed % 5)])
     for _ in range(2):  # layers
         query = 3 * torch.randn(1, queries, 4, 8).transpose(1, 2)
         rooms = torch.full((2, 1, groups, keys + seed, 8), torch.nan)

@@ -5,6 +5,8 @@ sparse one. With a mask alone, each text would pay for all the others.
 """
 
 import warnings
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,9 +19,17 @@ _POPULAR = 0.2  # of the tokens. A sparse product costs about five times as much
 
 
 class Sight:
-    """For one pass through all layers. `seen` is [queries, keys]."""
+    """For one pass through all layers. `seen` is [queries, keys].
 
-    def __init__(self, seen: Tensor) -> None:
+    Each of the `turns` is many queries of one text, which repay gathering the keys of its past.
+    """
+
+    def __init__(self, seen: Tensor, turns: Sequence[slice] = ()) -> None:
+        self._turns, seen = [], seen.clone()
+        for rows in turns:
+            keys = seen[rows].any(0).nonzero()[:, 0]
+            self._turns.append((rows, keys, seen[rows, keys]))
+            seen[rows] = torch.arange(seen.shape[1]) == 0  # next to no work for the sparse product
         is_popular = seen.sum(0, dtype=torch.int32) > _POPULAR * len(seen)
         self._seen, self._popular, rest = seen, is_popular.nonzero()[:, 0], seen & ~is_popular
         self._mask = torch.where(seen[:, self._popular], 0.0, -torch.inf)
@@ -30,9 +40,15 @@ class Sight:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         """All are [1, heads, tokens, size], and so is the result."""
-        if not len(self._keys):
-            options: dict[str, Any] = {"scale": scaling, "enable_gqa": True}
-            return scaled_dot_product_attention(query, key, value, self._seen, **options)
+        plain = partial(scaled_dot_product_attention, scale=scaling, enable_gqa=True)
+        given = query, key, value
+        whole = self._sparse(*given, scaling) if len(self._keys) else plain(*given, self._seen)
+        for rows, keys, seen in self._turns:
+            own = key.index_select(2, keys), value.index_select(2, keys)
+            whole[:, :, rows] = plain(query[:, :, rows], *own, seen)
+        return whole
+
+    def _sparse(self, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         (_, heads, count, size), groups, dense = query.shape, key.shape[1], len(self._popular)
         room = key.stride(1) // size  # a cache keeps spare places after each head's tokens
         pattern, places = self._found = self._found or self._pattern(heads, groups, room)

@@ -7,7 +7,7 @@ of logits: for those, and then for the next ones that have not begun.
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain
+from itertools import accumulate, chain, pairwise, starmap
 from typing import Any, cast
 
 import torch
@@ -110,6 +110,8 @@ class InTree:
 
         for kept, own in zip(self._seen[live:], resumed, strict=True):
             add(kept.nonzero()[:, 0], len(own))
+        ends = accumulate(map(len, resumed), initial=live)
+        turns = list(starmap(slice, pairwise(ends)))
         for shared, own in joining:
             self._path = add(self._path[:shared], len(own))
         self._seen, lm = seen[wanted], self._lm
@@ -120,7 +122,7 @@ class InTree:
             cache=self._cache,
             use_cache=True,
             logits_to_keep=torch.tensor(wanted),
-            **({"sight": Sight(seen)} if self._lm.is_sparse else {}),
+            **({"sight": Sight(seen, turns)} if self._lm.is_sparse else {}),
         )
         return torch.as_tensor(output.logits[0].float())
 
