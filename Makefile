@@ -6,20 +6,22 @@ DATA ?= data
 
 .PHONY: setup tutor run test test-slow lint pytest bench scaling learning ablations levels nights drafts tutoring guidance
 
-setup: .venv/.installed
+setup: .venv/.dev
 
-.venv/.installed: pyproject.toml constraints.txt
+# `tutor` and `run` do without the tools of the tests and benchmarks.
+.venv/.dev: EXTRAS := [dev]
+.venv/.dev .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tandem needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.$(EXTRAS)'
+	touch .venv/.installed $@
 
-tutor: setup $(SHOP)/workspace.json
+tutor: .venv/.installed $(SHOP)/workspace.json
 	$(BIN)/tandem run $(SHOP) --rounds 2
 	@cat "$$($(BIN)/tandem play $(SHOP))"
 	@echo "Open MLflow with: $(BIN)/tandem ui $(SHOP)"
 
-$(SHOP)/workspace.json: | setup
+$(SHOP)/workspace.json: | .venv/.installed
 	mkdir -p $(SHOP) && cp -R examples/sql/. $(SHOP)
 	test -d $(SHOP)/data || $(BIN)/python $(SHOP)/shop.py
 	$(BIN)/tandem init $(SHOP) --recipe tutor --set task.reward=sql:reward \
@@ -29,7 +31,7 @@ $(SHOP)/workspace.json: | setup
 		--set preferences.teacher_pairs=32 --set evaluate.repairs=16 \
 		--set rollouts.prompts=96 --set train_student.steps=64
 
-run: setup
+run: .venv/.installed
 	test -f $(DEMO)/workspace.json || $(BIN)/tandem init $(DEMO)
 	$(BIN)/tandem run $(DEMO) --rounds 4
 	@gif=$$($(BIN)/tandem play $(DEMO)) && echo "The champion at work: $$gif"
