@@ -41,7 +41,7 @@ class Form:
             return why
         if (fields := _fields(prompt, text)) is None:
             return "It is not JSON like the examples'." * self._is_always_json
-        copied = self.copied(prompt, text)
+        copied = self._copied(fields)
         together = [copied] if self._is_once else [[x] for x in copied]
         if key := next(filter(None, (_stray(request_in(prompt), x) for x in together)), ""):
             return f"The value of '{key}' must be words of the request, and its own."
@@ -50,10 +50,12 @@ class Form:
 
     def copied(self, prompt: Prompt, text: str) -> list[Field]:
         """The fields of an answer whose values all examples take from the request."""
-        return self._copied(_fields(prompt, text) or []) if self._has_habits else []
+        return self._copied(_fields(prompt, text) or [])
 
     def _copied(self, fields: Sequence[Field]) -> list[Field]:
         """A key that no example has is held to that only if all others are."""
+        if not self._has_habits:
+            return []
         return [x for x in fields if not self._free or x[0] in self._seen - self._free]
 
 

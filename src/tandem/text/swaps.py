@@ -54,7 +54,8 @@ class Swaps:
         values = sorted(value for _, value in fields)
         places = (sorted(_any_of(fields).findall(x)) for x in (last.content, request_in(prompt)))
         if (
-            last.role != "user"
+            not fields
+            or last.role != "user"
             or len(set(values)) < len(values)
             or any(x != values for x in places)
         ):
