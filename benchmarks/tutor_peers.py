@@ -26,7 +26,7 @@ from tandem.lm.adapter import ensure_adapter, save_adapter
 from tandem.lm.model import LanguageModel, load
 from tandem.lm.precision import suits_bfloat16
 from tandem.recipes.interface import Job
-from tandem.recipes.tutor.evaluation import answers
+from tandem.recipes.tutor.answering import answers
 from tandem.recipes.tutor.records import Attempt
 from tandem.recipes.tutor.task import Course
 from tandem.text.checkers import right_answer

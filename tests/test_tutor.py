@@ -25,7 +25,7 @@ from tandem.lm.writers import Writers
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
 from tandem.recipes.interface import Job, Pair
-from tandem.recipes.tutor import RECIPE, correcting, datasets, learning, selection
+from tandem.recipes.tutor import RECIPE, correcting, datasets, learning, selection, trust
 from tandem.recipes.tutor.nearest import in_runs
 from tandem.recipes.tutor.prompts import Solved
 from tandem.recipes.tutor.records import Advantage, Correction, Judged, Progress, Rehearsal
@@ -171,6 +171,32 @@ def test_where_the_reward_cannot_tell_a_teacher_is_trusted_if_it_does_well_on_ex
     assert not rows("preferences/teacher/corrections", Preference)  # its opinion teaches it nothing
 
 
+@pytest.mark.parametrize("stays_good", [True, False])
+def test_a_trusted_teachers_answers_fill_up_the_gate(unlabelled, server, stays_good):
+    first = run(unlabelled | {"train_student.steps": 0})["evaluate"]
+    checked = len(read_json(Path("round/evaluate/gate.json"))["champion"])
+    assert not first.metrics["stand_ins"]
+    if not stays_good:
+        server.reply = lambda *_: "drop the key"
+        unlabelled["teacher.notes"] = "Keys are heavy."  # or its stored replies would be used
+    second = run(unlabelled | {"evaluate.gate_prompts": checked + 5})["evaluate"]
+    assert second.metrics["stand_ins"] == 5 * stays_good
+    assert ("5 of the teacher's answers" in second.note) == stays_good
+    gate = read_json(Path("round/evaluate/gate.json"))
+    assert gate["champion"][checked:] == [0] * 5 * stays_good
+    assert gate["new_teacher_new_student"][checked:] == [1] * 5 * stays_good
+
+
+def test_a_local_teachers_batch_is_written_once(given, learner, tmp_path, monkeypatch):
+    params = params_of(given | {"teacher.model": learner})
+    job = Job(params, 1, "feedback", Pair.inside(tmp_path / "none"), tmp_path / "cache")
+    course = Course(params, job.cache)
+    attempts = [Judged(x, "", False, None, "", False) for x in course.gate(3)]
+    first = correcting.Teacher(job, course, None, []).correct(attempts)
+    monkeypatch.setattr(Writers, "write", lambda *_: pytest.fail("asked again"))
+    assert correcting.Teacher(job, course, None, []).correct(attempts) == first
+
+
 def test_rows_without_any_answer_to_compare_with_are_refused(unlabelled):
     with pytest.raises(BadInput, match="can check only 0 of the gate's cases"):
         RECIPE.check(params_of(unlabelled | {"task.examples": None}))
@@ -180,7 +206,7 @@ def test_the_threshold_on_paper():
     def bar(*cases):
         own = [Judged("p", "", False, 0, "", bool(student)) for _, student, _ in cases]
         given = [Correction("p", "", False, 0, "", bool(x), trust) for trust, _, x in cases]
-        return correcting.threshold(own, given)
+        return trust.threshold(own, given)
 
     assert bar((0.9, 1, 1), (0.4, 0, 1), (0.3, 0, 0), (0.2, 1, 0), (0.1, 1, 0)) == 0.3
     assert bar((0.9, 1, 1), (0.4, 0, 1), (0.3, 0, 0), (0.2, 1, 0), (0.1, 0, 0)) == 0  # by chance

@@ -1,5 +1,6 @@
 """The teacher's part: it answers cases with its notes and the nearest solved ones."""
 
+import json
 import math
 import random
 from collections.abc import Container, Mapping, Sequence
@@ -11,7 +12,7 @@ import torch
 from tandem.agents.episode import Play
 from tandem.agents.playing import Ask, play
 from tandem.datasets.conversation import Prompt
-from tandem.learning.statistics import lead, paired_sums
+from tandem.lm.local import store_for
 from tandem.lm.sampling import Request, Written
 from tandem.lm.scoring import Question, log_probs
 from tandem.lm.writers import Key, Writers
@@ -81,12 +82,20 @@ class Teacher:
 
     def _write(self, asked: Sequence[tuple[Judged, Request]]) -> list[Written]:
         course, key, tokens = self._course, self._key, self._course.task.tokens
+        requests, seed = [request for _, request in asked], self._job.seed
+        adapter = digest(self._job, "teacher", self._folder)
         if not course.toolbox:
-            return self._writers.write(key, [request for _, request in asked], tokens)
-        cases, seed = course.cases.by_prompt, self._job.seed
+            write = partial(self._writers.write, key, requests, tokens)
+            if not self._job.params.teacher.trains:
+                return write()
+            # Held-out cases come again in each round, as the same batch.
+            store = store_for(self._job.cache, key.name, adapter, key.max_tokens, key.int8, tokens)
+            written = store.remember(requests, lambda: json.dumps(write()).encode())
+            return [Written(*x) for x in json.loads(written)]
+        cases = course.cases.by_prompt
         asks = [Ask(cases[x.prompt], y, taken_over(x, seed(x.prompt, y.seed))) for x, y in asked]
         fits = partial(room(key.name, key.max_tokens, course.task.endpoints).fits, tokens=tokens)
-        name = seed(digest(self._job, "teacher", self._folder), *(request for _, request in asked))
+        name = seed(adapter, *requests)
         return play(course.toolbox, asks, partial(self._writers.speak, key, tokens), fits, name)
 
     def _nearest(self, prompts: list[Prompt], solved: Sequence[Solved]) -> list[list[Solved]]:
@@ -122,25 +131,3 @@ def taken_over(attempt: Judged, seed: int) -> Play:
 def belief(text: str, log_prob: float, students: str) -> float:
     """Below 1. The teacher's confidence orders answers, but those that the student shares lead."""
     return (math.exp(log_prob) + agree(text, students)) / 2.1 if text else 0.0
-
-
-def threshold(attempts: Sequence[Judged], corrections: Sequence[Correction]) -> float:
-    """From held-out cases: the lowest trust above which the teacher gains most on the student.
-
-    Doubtful answers are those to hard cases, so a tie keeps them. With no gain, it is infinite.
-    But the cases are few, and the student was promoted on them. So a teacher that wins any keeps
-    all its answers, unless those below the threshold lose by over a standard error.
-    """
-    gains = [(y.trust, y.verified - x.verified) for x, y in zip(attempts, corrections, strict=True)]
-    bars = [math.inf, *sorted(trust for trust, _ in gains)]
-    best = max(bars, key=lambda bar: sum(gain for trust, gain in gains if trust >= bar))
-    below = [gain for trust, gain in gains if trust < best]
-    is_chance = lead(*paired_sums(below, 0)) >= -1
-    return 0.0 if is_chance and any(gain > 0 for _, gain in gains) else best
-
-
-def settled(correction: Correction, bar: float) -> float:
-    """Its trust, once the reward and the threshold have had their say."""
-    if correction.reward is None:
-        return correction.trust * (correction.trust >= bar)
-    return float(correction.verified)

@@ -3,80 +3,33 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from tandem.agents.episode import Play, untagged
-from tandem.agents.playing import Ask, play, write
 from tandem.datasets.conversation import Prompt, request_in
-from tandem.lm.local import store_for
-from tandem.lm.model import LanguageModel
-from tandem.lm.sampling import Request, Written
+from tandem.lm.sampling import Written
 from tandem.lm.scoring import Question
-from tandem.recipes.adapters import UNCHANGED, digest, frozen, health, is_new
+from tandem.recipes.adapters import UNCHANGED, health, is_new
 from tandem.recipes.interface import Evaluation, Health, Job, Pair, Result
 from tandem.recipes.texts import announce, results, yardstick
+from tandem.recipes.tutor.answering import answers, greedy
 from tandem.recipes.tutor.correcting import Teacher
 from tandem.recipes.tutor.memory import recall, solved
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.prompts import briefed
 from tandem.recipes.tutor.records import Attempt, Judged
 from tandem.recipes.tutor.task import Course
+from tandem.recipes.tutor.trust import stand_ins
 from tandem.text.cases import Case
+from tandem.text.checkers import agree
 from tandem.text.functions import Outcome
 from tandem.text.guards import collapse
 from tandem.text.rewards import judged_for_all, mean_metrics
 from tandem.text.room import framing
 
 PROBES = {"student": 16, "teacher": 2}  # texts, for the drift
-
-
-def answers(
-    job: Job[TutorParams], course: Course, folder: Path | None, prompts: Sequence[Prompt]
-) -> list[Judged]:
-    return course.judge(_write(job, course, folder, [course.cases.by_prompt[x] for x in prompts]))
-
-
-class _Stale(Exception):
-    """A tool's result is not the one that a stored episode had."""
-
-
-def _write(
-    job: Job[TutorParams], course: Course, folder: Path | None, cases: Sequence[Case]
-) -> list[Attempt]:
-    """They are stored, since a round's candidate is the next round's parent."""
-    student, tokens = job.params.student, job.params.task.tokens
-    asks = [Ask(x, Request(x.prompt)) for x in sorted(cases, key=lambda x: repr(x.prompt))]
-    adapter = digest(job, "student", folder)
-    prompts = [x.case.prompt for x in asks]
-    name = job.seed(adapter, *prompts)
-
-    @cache
-    def afresh() -> list[Any]:
-        lm = frozen(job, "student", folder, exact=True)
-        return [x[:2] for x in write(course.toolbox, lm, tokens, asks, name)]
-
-    def refuse(*_: object) -> None:
-        raise _Stale
-
-    turns = course.task.turns * bool(course.toolbox)
-    store = store_for(job.cache, student.model, adapter, student.max_tokens, tokens, turns)
-    written = json.loads(store.remember(prompts, lambda: json.dumps(afresh()).encode()))
-    if course.toolbox and not afresh.cache_info().currsize:  # the tools are asked all the same
-        again = [x._replace(past=Play.of(y)) for x, (y, _) in zip(asks, written, strict=True)]
-        fits = partial(framing(student.model, student.max_tokens).fits, tokens=tokens)
-        try:
-            written = [x[:2] for x in play(course.toolbox, again, refuse, fits, name)]
-        except _Stale:
-            written = afresh()
-    found = dict(zip(prompts, written, strict=True))
-    return [Attempt(case.prompt, *found[case.prompt]) for case in cases]
-
-
-def answer(job: Job[TutorParams], lm: LanguageModel, cases: Sequence[Case]) -> list[str]:
-    asks = [Ask(case, Request(case.prompt)) for case in cases]
-    return [x.text for x in write(Course.of(job).toolbox, lm, job.params.task.tokens, asks)]
+_STAND_INS = "The gate has {:,} of the teacher's answers, beside {:,} cases that the reward checks."
 
 
 def cases_in(job: Job[TutorParams], source: str) -> list[Case]:
@@ -101,6 +54,9 @@ def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Eva
         judged_for_all({name: _rewards(known[x.student][part]) for name, x in pairs.items()})
         for part in (0, 1)
     )
+    if taught := stand_ins(job, course, params.evaluate.gate_prompts - len(gate)):
+        agreed = {x: _against(job, course, x, taught) for x in sorted(students)}
+        on_gate = {name: [*on_gate[name], *agreed[x.student]] for name, x in pairs.items()}
     announce(on_fixed)
     guarded = {x: _guarded(job, course, x) for x in students}
     scored, tested = known[new.student]
@@ -114,6 +70,7 @@ def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Eva
         samples,
         yardstick=yardstick(params.task, fixed),
         example=_example(course, fixed[0]),
+        note=_STAND_INS.format(len(taught), len(gate)) * bool(taught),
         recurring=True,
         trials={"teacher": gains},
         results={name: _results(course, known[x.student][0]) for name, x in pairs.items()},
@@ -122,9 +79,18 @@ def evaluate(job: Job[TutorParams], new: Pair, pairs: Mapping[str, Pair]) -> Eva
         metrics={
             **mean_metrics(course.reward(scored), "reward_"),
             "abstained": abstained + more,
+            "stand_ins": len(taught),
             "too_long": len(course.cases.too_long),
         },
     )
+
+
+def _against(
+    job: Job[TutorParams], course: Course, folder: Path, taught: Mapping[Prompt, str]
+) -> list[float]:
+    """The rewards, if the teacher's answers were the right ones."""
+    given = answers(job, course, folder, list(taught))
+    return [course.task.reward_for(agree(x.answer, taught[x.prompt])) for x in given]
 
 
 def _example(course: Course, prompt: Prompt) -> dict[str, Any]:
@@ -145,7 +111,7 @@ def _results(course: Course, judged: Sequence[Judged]) -> list[Result]:
 def _guarded(job: Job[TutorParams], course: Course, folder: Path) -> list[str]:
     """Each by its place, since the gate's reason goes into git and the rows may be private."""
     cases = course.guarded
-    written = _write(job, course, folder, cases) if cases else []
+    written = greedy(job, course, folder, cases) if cases else []
     outcomes = course.grade([(case, x.text) for case, x in zip(cases, written, strict=True)])
     given = enumerate(outcomes, start=1)
     return [f"row {n} of {course.task.guarded}" for n, x in given if course.task.passes(x.reward)]

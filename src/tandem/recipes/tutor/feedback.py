@@ -12,16 +12,14 @@ from tandem.datasets.conversation import Prompt
 from tandem.lm.scoring import Question, read
 from tandem.recipes.adapters import frozen
 from tandem.recipes.interface import Job
-from tandem.recipes.tutor.correcting import SAMPLES, Teacher, settled, threshold
-from tandem.recipes.tutor.evaluation import answers
+from tandem.recipes.tutor.correcting import SAMPLES, Teacher
 from tandem.recipes.tutor.memory import Memory, need, pick, solved
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.records import Correction, Judged
 from tandem.recipes.tutor.rolling_in import roll_in
 from tandem.recipes.tutor.selection import after_corrections, groups, rivals, telling
 from tandem.recipes.tutor.task import Course
-
-CALIBRATION = 48  # held-out cases, at most
+from tandem.recipes.tutor.trust import calibrate, settled
 
 
 class Advice(NamedTuple):
@@ -41,11 +39,7 @@ def consult(
     unchecked = {x.prompt for x in attempts if x.reward is None}
     unchecked |= {x for x in own if not course.can_tell(course.cases.by_prompt[x])}
     if budget and unchecked:
-        held_out = answers(job, course, job.parent.student, course.gate(CALIBRATION, job.seed()))
-        held_out = [x for x in held_out if x.reward is not None]
-        # It must not learn here that an attempt is wrong, since it will not know that either.
-        blind = [replace(x, reward=None) for x in held_out]
-        bar = threshold(held_out, teacher.correct(blind))
+        bar = calibrate(job, course, teacher)
     cases = [x for x in own if x not in given and not (x in unchecked and bar == math.inf)]
     hard = {x for x in cases if memory[x].corrected and not memory[x].answer} - unchecked
     cases = [cases[i] for i in pick([need(memory[x]) for x in cases], budget, job.seed("cases"))]

@@ -12,7 +12,7 @@ from tandem.lm.sampling import Request
 from tandem.recipes.adapters import frozen
 from tandem.recipes.interface import Episode, Job, Pair, Row, Turn
 from tandem.recipes.texts import page, prompt_to_answer
-from tandem.recipes.tutor.evaluation import answers
+from tandem.recipes.tutor.answering import answers
 from tandem.recipes.tutor.material import toolbox_of
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.records import Judged

@@ -16,9 +16,10 @@ from tandem.recipes.interface import MEMORY, QUESTIONS, Job, Pair, Report, untou
 from tandem.recipes.texts import fix_cases, left_out
 from tandem.recipes.training import train_on_pairs
 from tandem.recipes.tutor import datasets, learning, selection
+from tandem.recipes.tutor.answering import answer
 from tandem.recipes.tutor.asking import questions
 from tandem.recipes.tutor.attempts import attempt, tally, to_imitate
-from tandem.recipes.tutor.evaluation import answer, cases_in, evaluate, grade
+from tandem.recipes.tutor.evaluation import cases_in, evaluate, grade
 from tandem.recipes.tutor.feedback import consult
 from tandem.recipes.tutor.intake import intake
 from tandem.recipes.tutor.memory import FILE, keep, pick, promise, recall, solved
