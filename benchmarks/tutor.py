@@ -13,7 +13,7 @@ import numpy as np
 from arms import RESULTS, Run, arms_of, table
 from matplotlib.figure import Figure
 from tutor_peers import Point, trl_curve
-from tutor_tasks import TASKS
+from tutor_tasks import TASKS, TUNED
 
 from tandem import runtime
 from tandem.learning.statistics import estimate, mean_interval
@@ -35,7 +35,8 @@ def curve(minutes: float, name: str, overrides: dict[str, object], seed: int) ->
 
 
 def main(task: str, folder: Path, arms: list[str], minutes: float, seed: int) -> None:
-    known, root = arms_of("tutor"), RESULTS / task
+    known, root = dict(arms_of("tutor")), RESULTS / task
+    known["sft"] = {**known["sft"], **TUNED.get(task, {})}
     settings = TASKS[task](folder, root)
     limits = {arm: float(own or minutes) for arm, _, own in (x.partition("=") for x in arms)}
     os.chdir(root)

@@ -73,3 +73,5 @@ def _copy(folder: Path, root: Path, *names: str) -> None:
 
 
 TASKS = {"geoquery": geoquery, "snips": snips}
+# The default warm start is short, since rounds follow it. The arm `sft` has none.
+TUNED = {"snips": {"task.warm_start.epochs": 30}}
