@@ -25,7 +25,7 @@ class Sight:
     """
 
     def __init__(self, seen: Tensor, turns: Sequence[slice] = ()) -> None:
-        self._turns, seen = [], seen.clone()
+        self._turns, seen = [], seen.clone() if turns else seen
         for rows in turns:
             keys = seen[rows].any(0).nonzero()[:, 0]
             self._turns.append((rows, keys, seen[rows, keys]))
