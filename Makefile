@@ -60,7 +60,7 @@ scaling: setup
 	$(BIN)/python benchmarks/scaling.py rollouts teachers workers
 
 learning: setup
-	$(BIN)/python benchmarks/learning.py unlock redball endorsement strict greedy
+	$(BIN)/python benchmarks/learning.py unlock redball judged strict greedy
 	$(BIN)/python benchmarks/teachers.py
 
 levels: setup

@@ -33,15 +33,13 @@ rollouts:
 
 feedback:
   rl: true                  # student to teacher: advantages, which become preference pairs
-  llm: false                # teacher to student: ratings, which become stretches to imitate
+  llm: true                 # teacher to student, if the task has no `met`: what each event follows
   discount: 0.97            # on the task's reward, for each step
 
 preferences:
   min_tries: 5              # an instruction tried less often in a situation makes no pair
   min_errors: 2.0           # nor does a gap of fewer standard errors
   prompts_per_situation: 6  # situations that differ only in interchangeable words are one
-  endorse_share: 0.25       # at most this share of the stretches is endorsed
-  endorse_by: teacher       # teacher, or random: as many stretches, picked blindly
 
 train_teacher:
   steps: 64                 # DPO updates
@@ -56,7 +54,6 @@ train_student:
   explore: 0.3              # share of instructions drawn at random
   reward_weight: 1.0        # on the task's reward; 0 leaves it to the teacher
   subgoal_bonus: 1.0        # reward for meeting a subgoal, on top of the task's
-  imitation_weight: 0.05    # on the endorsed stretches; falls to 0 over the round
   envs: 64
   horizon: 32               # steps of each environment between updates
   epochs: 4

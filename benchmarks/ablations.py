@@ -20,9 +20,7 @@ _ALL = arms_of("subgoals")
 _FREE = {"promote.max_drift_from_parent": 1e6, "promote.max_drift_from_start": 1e6}
 ARMS = {
     "mutual": _ALL["mutual"],
-    "rated": _ALL["rated"],
     "frozen": _ALL["frozen"],
-    "rated, frozen": {**_ALL["rated"], **_ALL["frozen"]},
     "prompt": _ALL["prompt"],
     "random weights": _FREE,
     # So that bad advice at the start cannot keep it from every success, and so from all feedback.

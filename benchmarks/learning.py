@@ -19,61 +19,40 @@ from tandem.recipes.subgoals import RECIPE
 
 _ALL = arms_of("subgoals")
 ARMS = {name: dict(_ALL[name]) for name in ("mutual", "frozen", "random", "ppo")}
-RATED = {arm: changes | {"feedback.llm": True} for arm, changes in ARMS.items()}
-FROZEN = RATED["frozen"]
 Arms = dict[str, list[Run]]
 
 
-def unlock(first: int, workers: int) -> None:
-    arms = _run("unlock", ARMS, range(first, first + 3), workers)
+def unlock(seeds: range, workers: int) -> None:
+    arms = _run("unlock", ARMS, seeds, workers)
     _report("UnlockPickup", arms)
     _teachers(arms["mutual"])
     _draw(arms, Path("docs/curves.png"))
 
 
-def strict(first: int, workers: int) -> None:
-    changed = {arm: RATED[arm] | {"task.strict": True} for arm in ("mutual", "frozen", "random")}
-    _report("UnlockPickup, task.strict", _run("strict", changed, range(first, first + 3), workers))
+def strict(seeds: range, workers: int) -> None:
+    changed = {arm: ARMS[arm] | {"task.strict": True} for arm in ("mutual", "frozen", "random")}
+    _report("UnlockPickup, task.strict", _run("strict", changed, seeds, workers))
 
 
-def greedy(first: int, workers: int) -> None:
+def greedy(seeds: range, workers: int) -> None:
     """The teacher all but always gives its first choice."""
-    changed = {arm: RATED[arm] | {"teacher.temperature": 0.01} for arm in ("mutual", "frozen")}
-    arms = _run("greedy", changed, range(first, first + 3), workers, rounds=2)
+    changed = {arm: ARMS[arm] | {"teacher.temperature": 0.01} for arm in ("mutual", "frozen")}
+    arms = _run("greedy", changed, seeds, workers, rounds=2)
     _report("UnlockPickup, teacher.temperature 0.01", arms)
 
 
-def redball(first: int, workers: int) -> None:
-    changed = {arm: RATED[arm] | {"task.level": "GoToRedBallNoDists"} for arm in ("mutual", "ppo")}
-    _report("GoToRedBallNoDists", _run("redball", changed, range(first, first + 3), workers))
+def redball(seeds: range, workers: int) -> None:
+    changed = {arm: ARMS[arm] | {"task.level": "GoToRedBallNoDists"} for arm in ("mutual", "ppo")}
+    _report("GoToRedBallNoDists", _run("redball", changed, seeds, workers))
 
 
-def endorsement(first: int, workers: int) -> None:
-    """LLM feedback against its controls. The teacher is frozen, so only the student differs."""
-    variants = {
-        "endorsed": FROZEN,
-        "picked at random": FROZEN | {"preferences.endorse_by": "random"},
-        "no imitation": FROZEN | {"feedback.llm": False},
-    }
-    arms = _run("endorsement", variants, range(first, first + 8), workers, rounds=2)
-    key = "fixed_new_teacher_new_student"
-    scores = {
-        arm: np.array([[run.metric(n, "evaluate", key) for run in runs] for n in (1, 2)])
-        for arm, runs in arms.items()
-    }
-    rows = [[arm, *map(summary, scores[arm])] for arm in arms]
-    for arm in list(arms)[1:]:
-        gains = scores["endorsed"] - scores[arm]
-        rows.append([f"endorsed less {arm}", *(summary(gain, -100) for gain in gains)])
-    table("LLM feedback: the new student's success, %", ["Stretches", "Round 1", "Round 2"], rows)
-    rows = [
-        [
-            arm,
-            *(summary([r.metric(n, "preferences", "endorsed_met") for r in runs]) for n in (1, 2)),
-        ]
-        for arm, runs in list(arms.items())[:2]
-    ]
-    table("Share of them that met their subgoal, %", ["Stretches", "Round 1", "Round 2"], rows)
+def judged(seeds: range, workers: int) -> None:
+    """With no `met`, so that LLM feedback is the student's only dense signal."""
+    taxi: dict[str, Any] = {"train_student.reward_weight": 0, "evaluate.gate_episodes": 200}
+    for level, own in (("UnlockPickup", {}), ("Taxi", taxi)):
+        own |= {"task.level": f"unruled:{level}"}
+        arms = {arm: {**_ALL[arm], **own} for arm in ("mutual", "unjudged")}
+        _report(f"{level}, no `met`", _run("judged", arms, seeds, workers))
 
 
 def _run(study: str, arms: dict[str, Any], seeds: range, workers: int, rounds: int = 4) -> Arms:
@@ -136,15 +115,17 @@ def _draw(arms: Arms, path: Path) -> None:
     figure.savefig(path)
 
 
-STUDIES: dict[str, Callable[[int, int], None]] = {
-    study.__name__: study for study in (unlock, redball, endorsement, strict, greedy)
+STUDIES: dict[str, Callable[[range, int], None]] = {
+    study.__name__: study for study in (unlock, redball, judged, strict, greedy)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="+", choices=STUDIES)
     parser.add_argument("--first-seed", type=int, default=1, help="tune on 0, or on 100 and up")
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
     for name in arguments.studies:
-        STUDIES[name](arguments.first_seed, arguments.workers)
+        first = arguments.first_seed
+        STUDIES[name](range(first, first + arguments.seeds), arguments.workers)

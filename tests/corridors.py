@@ -106,6 +106,14 @@ class Told(Walk):
         return f"The sign pointed {state['side']}."
 
 
+class Unruled(Walk):
+    interchangeable, met = (), Task.met
+
+    def narrate(self, states):
+        deeds = {-2: "went left", 2: "went right"}
+        return f"The student {deeds.get(states[-1]['place'][0], 'did nothing')}."
+
+
 class Mirror(Walk):
     """It looks the same, but the other end pays."""
 

@@ -29,7 +29,6 @@ from tandem.params import ParamsFile
 
 pytestmark = pytest.mark.slow
 SETTINGS = {"threads": 1, "preferences.min_errors": 0.5, "teacher.temperature": 30}
-SETTINGS |= {"feedback.llm": True}
 PLAYER = """
 import sys, tandem, envpool, mlflow, numpy as np
 model, count = mlflow.pyfunc.load_model(sys.argv[1]), 64

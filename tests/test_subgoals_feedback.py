@@ -1,14 +1,16 @@
-"""From stretches to advantages, pairs and endorsements."""
+"""From stretches to advantages, pairs and judgements."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from helpers import tiny_params
 
+from tandem.recipes.subgoals import judging
 from tandem.recipes.subgoals.babyai.grid import COLOURS
-from tandem.recipes.subgoals.records import RatedStretch, Stretch
-from tandem.recipes.subgoals.selection import endorse, make_pairs
+from tandem.recipes.subgoals.records import Stretch
+from tandem.recipes.subgoals.selection import make_pairs
 from tandem.recipes.subgoals.values import estimate
 
 SETTINGS = tiny_params().preferences
@@ -18,7 +20,7 @@ def stretch(episode, situation, instruction, steps=1, reward=None, to="end", met
     rewards = [0.0] * (steps - 1) + [reward or 0.0]
     return Stretch(
         *(episode, situation, situation, instruction, False, met, rewards, reward is not None, to),
-        *("", [0] * steps, b""),
+        *([0] * steps, [], []),
     )
 
 
@@ -85,10 +87,22 @@ def test_colours_share_evidence_and_each_pair_keeps_its_own():
     }
 
 
-def test_the_best_rated_are_endorsed_and_the_control_takes_as_many_blindly():
-    rated = [RatedStretch(**vars(stretch(n, "a", "x")), rating=n / 100) for n in range(100)]
-    assert sorted(s.episode for s in endorse(rated, SETTINGS, 0)) == list(range(75, 100))
-    assert sorted(s.episode for s in endorse(rated[:54], SETTINGS, 0)) == [51, 52, 53]
-    blind = endorse(rated, SETTINGS.model_copy(update={"endorse_by": "random"}), 0)
-    assert len(blind) == 25
-    assert 0.35 < np.mean([s.rating for s in blind]) < 0.65
+def test_an_event_is_judged_once_for_all_colours_among_all_that_was_on_offer():
+    def log_probs(prompt, options):
+        return np.array([len({*x.split()} & {*prompt.lower().split()}) + 0.0 for x in options])
+
+    def seen(event, *options):
+        return replace(stretch(0, "a", options[0]), options=options, events=[event])
+
+    teacher = Mock(log_probs=Mock(side_effect=log_probs))
+    stretches = [
+        seen("They take a grey key", "take a blue key"),
+        seen("They take a blue key", "wait", "take a blue key"),
+        seen("They do nothing", "wait"),
+    ]
+    followed = judging.learn({}, judging.judge(teacher, stretches, COLOURS))
+    assert teacher.log_probs.call_count == 2
+    assert judging.follows(followed, "They take a green key", "take a green key", COLOURS)
+    assert not judging.follows(followed, "They take a green key", "take a blue key", COLOURS)
+    assert not judging.follows(followed, "They do nothing", "wait", COLOURS)
+    assert not judging.follows(followed, "They wait", "wait", COLOURS)

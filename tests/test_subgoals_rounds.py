@@ -1,5 +1,7 @@
 """Whole rounds of the recipe in one process: the arms, and that each model learns."""
 
+import json
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -9,15 +11,19 @@ from helpers import hashes, make_job, run_stages, tiny_params
 
 from tandem import STAGES
 from tandem.datasets.records import Preference, read_json, read_records
+from tandem.errors import BadInput
 from tandem.learning.gae import gae
-from tandem.learning.optimizer import resume_adam
+from tandem.params import ParamsFile
+from tandem.recipes import resolve
+from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE
 from tandem.recipes.subgoals.actions import Choices
 from tandem.recipes.subgoals.evaluation import _student_health
+from tandem.recipes.subgoals.predictor import Predictor
 from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.rollout import Step
 from tandem.recipes.subgoals.simulator import Simulator
-from tandem.recipes.subgoals.training import _advantages, train_ppo
+from tandem.recipes.subgoals.training import _advantages
 from tandem.recipes.subgoals.world import World
 from tandem.rounds.gate import NewModel
 from tandem.rounds.stage import Round
@@ -37,7 +43,7 @@ def test_mutual_trains_both_models_round_after_round(tmp_path, models, kind):
         assert origin(tmp_path / "round/train_student") == number
         assert reports["train_teacher"].curve[0]["margin"] == pytest.approx(0, abs=1e-4)
         assert reports["evaluate"].metrics["teacher_drift_from_parent"] > 0
-        assert reports["preferences"].metrics["pairs"] and not reports["feedback"].metrics["rated"]
+        assert reports["preferences"].metrics["pairs"] and not reports["feedback"].metrics["events"]
     health = read_json(tmp_path / "round/evaluate/health.json")["teacher"]
     assert health["drift_from_start"] != health["drift_from_parent"]
 
@@ -45,16 +51,15 @@ def test_mutual_trains_both_models_round_after_round(tmp_path, models, kind):
 @pytest.mark.parametrize(
     "arm",
     [
-        {"feedback.rl": False, "feedback.llm": True},
+        {"feedback.rl": False},
         {"teacher.kind": "random", "teacher.model": "never/loaded"},
         {"teacher.kind": "none", "teacher.model": "never/loaded"},
     ],
-    ids=["frozen and rated", "random", "ppo"],
+    ids=["frozen", "random", "ppo"],
 )
 def test_the_other_arms_train_no_teacher(tmp_path, models, arm):
     reports = run_stages(tmp_path, QUICK | {"teacher.model": models["t5"]} | arm)
     assert not reports["preferences"].metrics["pairs"]
-    assert bool(reports["feedback"].metrics["rated"]) == ("feedback.llm" in arm)
     assert not (tmp_path / "round/train_teacher/adapter_model.safetensors").exists()
     assert "no preference pairs" in reports["train_teacher"].note
     stretches = read_records(tmp_path / "round/rollouts/stretches-00000.parquet", Stretch)
@@ -102,22 +107,6 @@ def test_ppo_learns_the_papers_level_and_a_control_does_not(tmp_path, learning_r
     assert (reports["promote"].metrics["score"] > 0.8) == learns
 
 
-@pytest.mark.parametrize(("weight", "imitates"), [(1.0, True), (0.0, False)])
-def test_the_student_imitates_the_endorsed_stretches(tmp_path, weight, imitates):
-    job = make_job(tmp_path, {"teacher.kind": "random", "train_student.imitation_weight": weight})
-    simulator = Simulator(job)
-    course = simulator.course(job.parent, 0, 64, record=True)
-    for _ in range(100):
-        inputs = course.step().inputs
-    useless, done = 6, course.stretches(0)
-    shown = [Stretch(**vars(s) | {"actions": [useless] * len(s.rewards)}) for s in done]
-    student = simulator.student(job.parent.student)
-    optimizer = resume_adam(student, 0.001, tmp_path)
-    train_ppo(student, optimizer, course, shown, job.params.train_student, seed=0)
-    with torch.no_grad():
-        assert (student(inputs).policy[:, useless].exp().mean().item() > 0.5) == imitates
-
-
 @pytest.mark.parametrize("memory", [0, 8])
 def test_advantages_are_those_from_valuing_what_every_step_led_to(tmp_path, memory):
     job = make_job(tmp_path, {"teacher.kind": "random", "student.memory": memory})
@@ -145,13 +134,39 @@ def test_skipping_the_unset_flags_changes_no_output_and_no_gradient(tmp_path):
     torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), weights) for x in values))
 
 
-def test_the_real_teacher_learns_from_the_student_and_endorses_what_was_done_well(tmp_path):
+def test_the_real_teacher_learns_from_the_student(tmp_path):
     overrides = {"rollouts.steps": 16384, "train_student.steps": 0, "train_teacher.steps": 8}
-    reports = run_stages(tmp_path, overrides | {"feedback.llm": True}, STAGES[:4])
-    met = reports["rollouts"].metrics["subgoals_met"]
-    assert reports["preferences"].metrics["endorsed_met"] > 2 * met
+    reports = run_stages(tmp_path, overrides, STAGES[:4])
     assert reports["train_teacher"].curve[-1]["dpo_loss"] < 0.3
     assert reports["train_teacher"].curve[-1]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("llm", [True, False])
+def test_with_no_met_only_the_teachers_judgements_teach_the_student(tmp_path, llm):
+    unruled = SMALL | {"task.level": "corridors:Unruled", "train_student.reward_weight": 0}
+    unruled |= {"rollouts.steps": 512, "feedback.rl": False, "feedback.llm": llm}
+    reports = run_stages(tmp_path, unruled, STAGES[:5])
+    assert bool(reports["preferences"].metrics["judgements"]) == llm
+    assert (reports["train_student"].curve[-1]["subgoals_met"] > 0.9) == llm
+
+    pair = Pair(tmp_path / "none", tmp_path / "round/train_student")
+    predict = Predictor(make_job(tmp_path, unruled), pair)
+    memory = json.loads(predict({"observation": {"sign": 0, "place": [1]}})["memory"])
+    for instruction, is_over in (("go right", llm), ("go left", False)):
+        told = json.dumps(memory | {"instruction": instruction})
+        after = predict({"observation": {"sign": 0, "place": [2]}, "memory": told})
+        assert json.loads(after["memory"])["age"] == (1 if is_over else 2)
+
+
+def test_stored_settings_of_endorsement_are_passed_over_but_cannot_be_set():
+    text = RECIPE.defaults.read_text().replace(
+        "  min_tries:", "  endorse_by: teacher\n  min_tries:"
+    )
+    file = ParamsFile(text)
+    assert resolve(file, Path())[1] == resolve(ParamsFile.read(RECIPE.defaults), Path())[1]
+    file.update({"preferences.endorse_by": "random"})
+    with pytest.raises(BadInput, match="unknown key"):
+        resolve(file, Path())
 
 
 def test_a_table_learns_from_the_same_feedback_with_no_language_model(tmp_path):

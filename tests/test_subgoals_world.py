@@ -14,7 +14,7 @@ from tandem.recipes.subgoals.babyai import BabyAI, levels
 from tandem.recipes.subgoals.babyai.features import features
 from tandem.recipes.subgoals.babyai.grammar import is_met, options
 from tandem.recipes.subgoals.babyai.grid import COLOURS, FRONT, HANDS, NOTHING, in_view, name, track
-from tandem.recipes.subgoals.babyai.words import last_deed
+from tandem.recipes.subgoals.babyai.words import deed
 from tandem.recipes.subgoals.episodes import episode_seeds
 from tandem.recipes.subgoals.rules import Rules
 from tandem.recipes.subgoals.simulator import Simulator
@@ -85,7 +85,7 @@ def test_when_a_subgoal_is_met(subgoal, yes, no):
 @pytest.mark.parametrize(
     ("views", "words"),
     [
-        ([view(front=RED_KEY), view(hands=RED_KEY), view(hands=RED_KEY)], "picked up the red key"),
+        ([view(front=RED_KEY), view(hands=RED_KEY)], "picked up the red key"),
         ([view(hands=RED_KEY), view(front=RED_KEY)], "dropped the red key"),
         ([view(RED_KEY, LOCKED), view(RED_KEY, OPEN)], "opened the red door"),
         ([view(far=BLUE_BOX), view(front=BLUE_BOX)], "went to the blue box"),
@@ -94,7 +94,7 @@ def test_when_a_subgoal_is_met(subgoal, yes, no):
     ],
 )
 def test_what_the_student_did_in_words(views, words):
-    assert last_deed([cells.tobytes() for cells in views]) == words
+    assert deed(*(cells.tobytes() for cells in views)) == words
 
 
 def test_recolouring_keeps_which_colours_are_equal_and_can_be_undone():
@@ -163,7 +163,7 @@ def test_every_level_can_be_played(tmp_path):
     for level in names:
         rollout, _ = play(tmp_path, 20, {"task.level": level}, envs=2)
         assert rollout.stretches, level
-        assert all(stretch.narration.startswith("The student") for stretch in rollout.stretches)
+        assert rollout.world.setting.rules.narrate(*rollout.world.states).startswith("The student")
 
 
 def test_an_ending_without_reward_is_no_success(tmp_path):
@@ -177,7 +177,8 @@ def test_an_ending_without_reward_is_no_success(tmp_path):
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_strict_stretch_ends_when_the_student_handles_anything(tmp_path, strict):
     rollout, _ = play(tmp_path, 200, {"task.level": "UnlockPickup", "task.strict": strict})
-    broken = [s for s in rollout.stretches if not s.met and "student picked up" in s.narration]
+    unmet = (s for s in rollout.stretches if not s.met and "carry nothing" in s.situation)
+    broken = [s for s in unmet if "carry nothing" not in s.next_situation]
     assert broken and all(s.actions[-1] == 3 for s in broken) == strict
 
 

@@ -25,7 +25,7 @@ def tandem(subgoals: bool = False) -> Work:
     student = simulator.student(JOB.parent.student)
     optimizer = resume_adam(student, settings.learning_rate, NOWHERE)
     course = simulator.course(JOB.parent, 0, settings.envs)
-    return lambda: Done(int(train_ppo(student, optimizer, course, [], settings, 0)[-1]["step"]))
+    return lambda: Done(int(train_ppo(student, optimizer, course, settings, 0)[-1]["step"]))
 
 
 def sb3_on_minigrid() -> Work:

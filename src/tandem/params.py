@@ -188,9 +188,13 @@ class ParamsFile:
         clear((copy := ParamsFile(self.text(), self.name)).data, "")
         return copy
 
-    def validate(self, schema: type[S]) -> S:
+    def validate(self, schema: type[S], retired: Iterable[str] = ()) -> S:
+        """A `retired` key of a section is passed over, unless an option has just set it."""
+        data = _parse(self.text(), self.name, typ="safe")
+        for section, key in {tuple(x.split(".")) for x in retired} - self._overridden:
+            _by_place(data.get(section)).pop(key, None)
         try:
-            return schema.model_validate(_parse(self.text(), self.name, typ="safe"))
+            return schema.model_validate(data)
         except ValidationError as error:
             problems = error.errors()
         # A misspelt key is also a missing one. The misspelling says it better.

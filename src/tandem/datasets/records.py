@@ -54,7 +54,7 @@ def write_records(path: Path, kind: type[Record], records: Iterable[Record]) -> 
         float: pa.float64(),
         float | None: pa.float64(),
         bool: pa.bool_(),
-        bytes: pa.binary(),
+        list[str]: pa.list_(pa.string()),
         list[int]: pa.list_(pa.int64()),
         list[float]: pa.list_(pa.float64()),
     }

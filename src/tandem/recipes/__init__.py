@@ -32,4 +32,4 @@ def resolve(file: ParamsFile, root: Path) -> tuple[Recipe, Params]:
         recipe = find_recipe(file.get("recipe"), root)
     except BadInput as error:
         raise BadInput(f"{file.where(['recipe'])}: {error}") from None
-    return recipe, file.validate(recipe.schema)
+    return recipe, file.validate(recipe.schema, recipe.retired)

@@ -213,6 +213,7 @@ class Recipe:
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     tiny: Mapping[str, Any] = field(default_factory=dict)  # what `--tiny` sets
     structural: tuple[str, ...] = ()  # keys that trained weights cannot outlive a change of
+    retired: tuple[str, ...] = ()  # keys that stored rounds and exports may have, and nothing reads
     alone: Mapping[str, Any] = field(default_factory=dict)  # what `tandem distill` sets, if it can
     # For `tandem compare`: what each arm sets, the metrics that count a stage's steps of
     # experience, and what those steps are.

@@ -19,7 +19,8 @@ RECIPE = Recipe(
     check=check,
     models=lambda params: ("teacher.model",) if params.teacher.kind == "model" else (),
     imports=lambda params: _STUDENT + (_TEACHER if params.teacher.kind == "model" else ()),
-    datasets="Better and worse instructions in one situation, by how the student fared after them.",
+    datasets="The teacher's pairs are instructions in one situation, by how the student fared "
+    "after them. The student's are the teacher's first and second guess at what an event followed.",
     presets={
         "hard": {
             "task.level": "PutNextLocal",
@@ -40,6 +41,11 @@ RECIPE = Recipe(
         "evaluate.gate_episodes": 64,
     },
     structural=("teacher.model", "student.hidden", "student.memory", "teacher.lora_rank"),
+    retired=(
+        "preferences.endorse_share",
+        "preferences.endorse_by",
+        "train_student.imitation_weight",
+    ),
     alone={"teacher.kind": "none", "teacher.realtime_feedback": False},
     arms=arms,
     counted=("env_steps",),

@@ -6,14 +6,14 @@ from tandem.recipes.subgoals.params import SubgoalsParams
 
 
 def arms(params: SubgoalsParams) -> dict[str, dict[str, Any]]:
-    mutual = {"teacher.kind": "model", "feedback.rl": True}
+    mutual = {"teacher.kind": "model", "feedback.rl": True, "feedback.llm": True}
     # With no language model there is no use for rollouts, so the student gets those steps too.
     steps = params.rollouts.steps + params.train_student.steps
     alone = {"rollouts.steps": 0, "train_student.steps": steps}
     return {
         "mutual": mutual,
         "frozen": mutual | {"feedback.rl": False},
-        "rated": mutual | {"feedback.llm": True},
+        "unjudged": mutual | {"feedback.llm": False},
         "prompt": mutual | {"teacher.realtime_feedback": True, "train_teacher.steps": 0},
         "table": mutual | {"teacher.kind": "table"},
         "random": alone | {"teacher.kind": "random"},

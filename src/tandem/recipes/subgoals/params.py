@@ -63,8 +63,6 @@ class Preferences(Section):
     min_tries: int = Field(ge=2)
     min_errors: Weight
     prompts_per_situation: Count
-    endorse_share: Share
-    endorse_by: Literal["teacher", "random"]
 
 
 class TrainTeacher(Section):
@@ -81,7 +79,6 @@ class TrainStudent(Section):
     explore: Share
     reward_weight: Weight
     subgoal_bonus: Weight
-    imitation_weight: Weight
     envs: int = Field(ge=1, le=4096)
     horizon: Count
     epochs: Count

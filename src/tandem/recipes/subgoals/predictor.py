@@ -9,7 +9,7 @@ import torch
 
 from tandem.errors import BadInput
 from tandem.recipes.interface import Job, Pair, Row
-from tandem.recipes.subgoals import plain, prompts
+from tandem.recipes.subgoals import judging, plain, prompts
 from tandem.recipes.subgoals.actions import pick
 from tandem.recipes.subgoals.environments import Array
 from tandem.recipes.subgoals.params import SubgoalsParams
@@ -22,7 +22,7 @@ from tandem.seeds import derive
 class _Memory:
     """An episode so far. The caller carries it from step to step, so any process can answer."""
 
-    state: Any = None  # packed, and only for a task that tracks one
+    state: Any = None  # packed, and only for a task that tracks one or has no `met`
     action: list[float] = field(default_factory=list)  # the last one
     student: list[float] = field(default_factory=list)  # its own memory
     steps: int = 0
@@ -46,6 +46,7 @@ class Predictor:
             simulator.student(pair.student),
         )
         self._setting, self._rules = simulator.setting, simulator.setting.rules
+        self._followed = judging.load(pair.student)
 
     @torch.no_grad()
     def __call__(self, row: Row) -> Row:
@@ -65,13 +66,14 @@ class Predictor:
         seed = derive(self._params.seed, json.dumps(plain.plain(observation)), memory.steps)
         draws = np.random.default_rng(seed).random((1, 1 + actions.draws))
 
-        if not memory.steps or self._is_over(memory, state):
+        if not memory.steps or self._is_over(memory, before, state):
             self._instruct(memory, state, draws[0, 0])
         inputs = self._setting.encoder.rows([observation], [memory.instruction], last, units)
         thought = self._student(inputs)
         chosen = actions.sample(thought.policy, draws[:, 1:])
         memory.action, memory.student = chosen.flatten().tolist(), thought.memory[0].tolist()
-        memory.state = plain.pack(state, self._rules) if self._rules.defines("track") else None
+        is_needed = self._rules.defines("track") or not self._rules.has_met
+        memory.state = plain.pack(state, self._rules) if is_needed else None
         memory.steps, memory.age = memory.steps + 1, memory.age + 1
         return {
             "instruction": memory.instruction,
@@ -85,13 +87,19 @@ class Predictor:
         space = self._setting.environments.observation_space
         return plain.observation(space, row["observation"], "observation")
 
-    def _is_over(self, memory: _Memory, state: Any) -> bool:
+    def _is_over(self, memory: _Memory, before: Any, state: Any) -> bool:
         task = self._params.task
         return self._params.teacher.kind != "none" and (
             memory.age >= task.subgoal_steps
-            or self._rules.met(memory.instruction, state)
+            or self._is_met(memory.instruction, before, state)
             or (task.strict and self._rules.broken(memory.instruction, state))
         )
+
+    def _is_met(self, instruction: str, before: Any, state: Any) -> bool:
+        if (rules := self._rules).has_met:
+            return rules.met(instruction, state)
+        event = rules.narrate(before, state)
+        return judging.follows(self._followed, event, instruction, rules.interchangeable)
 
     def _instruct(self, memory: _Memory, state: Any, draw: Array) -> None:
         situation, remark, values = self._rules.describe(state), "", self._values

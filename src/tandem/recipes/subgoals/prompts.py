@@ -3,7 +3,7 @@
 import re
 from functools import cache, lru_cache
 
-VERDICTS = ("yes", "no")
+NOTHING = "do nothing"  # the answer for an event that follows no instruction
 Words = tuple[str, ...]  # a task's interchangeable ones
 
 
@@ -20,10 +20,15 @@ def advantage_remark(advantage: float) -> str:
     return f"The student's last advantage was {sign}."
 
 
-def rating_prompt(instruction: str, narration: str, words: Words) -> str:
-    """Asks about what was seen to happen. It does not tell whether the subgoal counted as met."""
-    question = "Did the student follow the instruction? Answer yes or no."
-    return rename(f"Instruction: {instruction}.\n{narration}\n{question}", words)
+def judging_prompt(event: str) -> str:
+    """A small model tells instructions apart far better than it says yes or no to one."""
+    return f"{event}\nWhat was the student told to do?"
+
+
+def pooled(prompt: str, instruction: str, words: Words) -> tuple[str, str]:
+    """The key under which pairs that differ only in interchangeable words count together."""
+    prompt, _, instruction = rename(f"{prompt}\0{instruction}", words).rpartition("\0")
+    return prompt, instruction
 
 
 @lru_cache(maxsize=16384)

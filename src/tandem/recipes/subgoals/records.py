@@ -16,14 +16,9 @@ class Stretch:
     rewards: list[float]  # the task's own, for each step
     terminated: bool
     next_situation: str
-    narration: str
     actions: list[float]  # all steps' in one list
-    inputs: bytes  # the student's, a row for each step
-
-
-@dataclass(frozen=True)
-class RatedStretch(Stretch):
-    rating: float
+    options: list[str]  # that the teacher had
+    events: list[str]  # the different ones, if the task has no `met`
 
 
 @dataclass(frozen=True)

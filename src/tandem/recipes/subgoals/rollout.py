@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tandem.recipes.subgoals import params, prompts
+from tandem.recipes.subgoals import judging, params, prompts
 from tandem.recipes.subgoals.actions import pick
 from tandem.recipes.subgoals.environments import Array
 from tandem.recipes.subgoals.records import Stretch
@@ -39,8 +39,7 @@ class _Underway:
     options: tuple[str, ...]
     instruction: str
     explored: bool
-    states: list[Any]
-    inputs: list[bytes] = field(default_factory=list)
+    events: dict[str, None] = field(default_factory=dict)
     actions: list[float] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
 
@@ -56,6 +55,7 @@ class Rollout:
         teacher: Teacher,
         student: Student,
         values: Values,
+        followed: judging.Followed,
         *,
         task: params.Task,
         seed: int,
@@ -66,7 +66,7 @@ class Rollout:
         self.world, self._teacher, self._student, self._values = world, teacher, student, values
         self._rules, self._taught = world.setting.rules, teacher.settings.kind != "none"
         self._limit = task.subgoal_steps if self._taught else np.inf
-        self._strict = task.strict
+        self._strict, self._followed = task.strict, followed
         self._explore, self._repeat, self._record = explore, repeat, record
         self._realtime = teacher.settings.realtime_feedback
         self._rng = np.random.default_rng(seed)
@@ -93,10 +93,11 @@ class Rollout:
         actions = (
             self._student.actions.sample(policy, draws[ids, 2:]) if instead is None else instead
         )
+        before = list(self.world.states)
         result = self.world.step(ids, actions)
         self._ages[ids] += 1
         self.steps += len(ids)
-        met, broken = self._judge(ids)
+        met, broken = self._judge(ids, before)
         ended = result.terminated | result.truncated
         terminated = met | broken | result.terminated
         over = terminated | ended | (self._ages[ids] >= self._limit)
@@ -104,10 +105,8 @@ class Rollout:
 
         if self._record or self._realtime:
             taken = actions.reshape(len(ids), -1).tolist()
-            for k, (i, row) in enumerate(zip(ids.tolist(), inputs.numpy(), strict=True)):
+            for k, i in enumerate(ids.tolist()):
                 stretch = self.underway[i]
-                stretch.states.append(self.world.states[i])
-                stretch.inputs.append(row.tobytes())
                 stretch.actions += taken[k]
                 stretch.rewards.append(float(result.reward[k]))
                 if over[k]:
@@ -139,15 +138,23 @@ class Rollout:
         instructions = [self.underway[i].instruction for i in ids.tolist()]
         return self.world.inputs(ids, instructions, self._memory)
 
-    def _judge(self, ids: Array) -> tuple[Array, Array]:
+    def _judge(self, ids: Array, before: list[Any]) -> tuple[Array, Array]:
         """Which subgoals are met, and which broken. A mission is neither: the task rewards it."""
         met, broken = np.zeros((2, len(ids)), bool)
         if self._taught:
             asked = [(self.underway[i].instruction, self.world.states[i]) for i in ids.tolist()]
-            met[:] = [self._rules.met(*question) for question in asked]
+            if self._rules.has_met:
+                met[:] = [self._rules.met(*question) for question in asked]
+            else:
+                met[:] = [self._follows(i, before[i]) for i in ids.tolist()]
             if self._strict:
                 broken[:] = [self._rules.broken(*question) for question in asked]
         return met, broken
+
+    def _follows(self, i: int, before: Any) -> bool:
+        stretch, event = self.underway[i], self._rules.narrate(before, self.world.states[i])
+        stretch.events[event], words = None, self._rules.interchangeable
+        return judging.follows(self._followed, event, stretch.instruction, words)
 
     def _instruct(self, ids: Array, draws: Array) -> None:
         for i in ids.tolist():
@@ -164,7 +171,7 @@ class Rollout:
                 ]
             self._ages[i] = 0
             self.told[i] += [] if self._repeat else [instruction]
-            self.underway[i] = _Underway(situation, prompt, options, instruction, explored, [state])
+            self.underway[i] = _Underway(situation, prompt, options, instruction, explored)
 
     def _close(self, i: int, met: bool, terminated: bool) -> None:
         so_far = self.underway[i]
@@ -178,9 +185,9 @@ class Rollout:
             rewards=so_far.rewards,
             terminated=terminated,
             next_situation=self._rules.describe(self.world.states[i]),
-            narration=self._rules.narrate(so_far.states),
             actions=so_far.actions,
-            inputs=b"".join(so_far.inputs),
+            options=list(so_far.options),
+            events=list(so_far.events),
         )
         if self._record:
             self.stretches.append(stretch)

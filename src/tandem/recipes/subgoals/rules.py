@@ -2,7 +2,7 @@
 
 import reprlib
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from tandem.recipes.subgoals.task import Task
 from tandem.users import load_attribute
 
 MAX_SUBGOALS = 500
-_REQUIRED = ("environment", "describe", "subgoals", "met")
+_REQUIRED = ("environment", "describe", "subgoals")
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 120
 Result = TypeVar("Result")
@@ -28,7 +28,7 @@ class Rules:
             from tandem.recipes.subgoals.babyai import BabyAI
 
             self.task = BabyAI(level)
-        words = self.task.interchangeable
+        self.has_met, words = self.defines("met"), self.task.interchangeable
         if isinstance(words, str) or not all(isinstance(x, str) and x for x in words):
             raise self.fault(f"interchangeable must be a list of words, not {brief(words)}.")
         self.interchangeable = tuple(dict.fromkeys(_in_order(words)))
@@ -56,8 +56,8 @@ class Rules:
     def mission(self, state: Any) -> str:
         return self._text(self.task.mission, state, may_be_empty=True)
 
-    def narrate(self, states: Sequence[Any]) -> str:
-        return self._text(self.task.narrate, states)
+    def narrate(self, before: Any, after: Any) -> str:
+        return self._text(self.task.narrate, [before, after])
 
     def subgoals(self, state: Any) -> tuple[str, ...]:
         def subgoals(state: Any) -> Any:  # a generator's body runs only when it is read
@@ -106,7 +106,9 @@ class Rules:
         if not isinstance(found, Task):
             raise BadInput(f"task.level: '{self.level}' is not a subclass of tandem.Task.")
         self.task = found
-        if missing := [name for name in _REQUIRED if not self.defines(name)]:
+        missing = [name for name in _REQUIRED if not self.defines(name)]
+        missing += [] if self.defines("met") or self.defines("narrate") else ["met or narrate"]
+        if missing:
             raise self.fault(f"these methods are missing: {', '.join(missing)}.")
         return found
 

@@ -1,4 +1,4 @@
-"""Turns feedback into training data: pairs for the teacher, endorsed stretches for the student."""
+"""Turns advantages into pairs for the teacher."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from tandem.datasets.records import Preference
 from tandem.recipes.subgoals.params import Preferences
 from tandem.recipes.subgoals.prompts import Words, rename, restore_names
-from tandem.recipes.subgoals.records import Advantage, RatedStretch
+from tandem.recipes.subgoals.records import Advantage
 
 
 def make_pairs(
@@ -45,11 +45,3 @@ def make_pairs(
                 )
                 pairs.append(Preference(prompt, chosen, rejected, gap, error))
     return pairs
-
-
-def endorse(rated: Sequence[RatedStretch], settings: Preferences, seed: int) -> list[RatedStretch]:
-    """The best-rated stretches that got a yes; or, as a control, as many picked at random."""
-    shuffled = [rated[i] for i in np.random.default_rng(seed).permutation(len(rated))]
-    best = sorted(shuffled, key=lambda stretch: -stretch.rating)
-    endorsed = [s for s in best[: int(settings.endorse_share * len(best))] if s.rating > 0.5]
-    return endorsed if settings.endorse_by == "teacher" else shuffled[: len(endorsed)]

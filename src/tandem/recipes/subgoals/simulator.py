@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tandem.cluster import spread
 from tandem.progress import Ticker
 from tandem.recipes.interface import Job, Pair, Result
-from tandem.recipes.subgoals import curriculum
+from tandem.recipes.subgoals import curriculum, judging
 from tandem.recipes.subgoals.episodes import Purpose, episode_seeds, shards
 from tandem.recipes.subgoals.params import SubgoalsParams
 from tandem.recipes.subgoals.rollout import Rollout
@@ -72,9 +72,12 @@ class Simulator:
         size: int,
         level: str = "",
         render: bool = False,
+        followed: judging.Followed | None = None,
         **mode: Any,
     ) -> Rollout:
-        """On `task.level`, unless `level` is one of the curriculum's."""
+        """On `task.level`, unless `level` is one of the curriculum's. `followed` are newer
+        judgements than the student's own.
+        """
         setting, task = self._settings.get(level, self.setting), self._params.task
         seeds = episode_seeds(purpose, derive(seed, "episodes"), size)
         return Rollout(
@@ -82,6 +85,7 @@ class Simulator:
             self.teacher(pair.teacher),
             self.student(pair.student),
             Values.load(pair.student),
+            followed or judging.load(pair.student),
             task=task,
             seed=seed,
             **mode,

@@ -11,17 +11,17 @@ from tandem.learning.optimizer import resume_adam, save_adam
 from tandem.learning.statistics import known_mean
 from tandem.progress import Ticker
 from tandem.recipes.interface import Job, Pair, Report, untouched
-from tandem.recipes.subgoals import curriculum, values
+from tandem.recipes.subgoals import curriculum, judging, values
 from tandem.recipes.subgoals.distillation import distill
 from tandem.recipes.subgoals.episodes import shards
 from tandem.recipes.subgoals.evaluation import evaluate
 from tandem.recipes.subgoals.gif import play
 from tandem.recipes.subgoals.params import SubgoalsParams
 from tandem.recipes.subgoals.predictor import Predictor
-from tandem.recipes.subgoals.prompts import rating_prompt, rename
-from tandem.recipes.subgoals.records import Advantage, Prompt, RatedStretch, Stretch
+from tandem.recipes.subgoals.prompts import NOTHING, rename
+from tandem.recipes.subgoals.records import Advantage, Prompt, Stretch
 from tandem.recipes.subgoals.rules import Rules
-from tandem.recipes.subgoals.selection import endorse, make_pairs
+from tandem.recipes.subgoals.selection import make_pairs
 from tandem.recipes.subgoals.simulator import Exam, Simulator
 from tandem.recipes.subgoals.student import save_student
 from tandem.recipes.subgoals.table import Table
@@ -47,6 +47,7 @@ predictor = Predictor
 
 SHARD_ENVS, SHARD_HORIZON = 32, 512
 SAMPLES = 24
+JUDGEMENTS = "judgements.parquet"
 
 
 def warm_start(job: Job[SubgoalsParams], out: Pair) -> Report:
@@ -69,6 +70,10 @@ def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
         ticker.tick(steps)
     if not steps:
         write_records(out / "stretches-00000.parquet", Stretch, [])
+    note = (
+        f"The pair won {sum(successes):,} of {len(successes):,} episodes, and the student met "
+        f"{sum(met):,} of {len(met):,} subgoals."
+    )
     return Report(
         {
             "env_steps": steps,
@@ -76,7 +81,8 @@ def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
             "stretches": len(met),
             "success": known_mean(successes),
             "subgoals_met": known_mean(met),
-        }
+        },
+        note=note * bool(steps),
     )
 
 
@@ -100,40 +106,39 @@ def _roll_out(simulator: Simulator, shard: tuple[int, int]) -> _Played:
 
 
 def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
-    """RL feedback gives each instruction an advantage; LLM feedback gives each stretch a rating."""
+    """RL feedback gives each instruction an advantage; LLM feedback says what events follow."""
     settings, words = job.params.feedback, Rules(job.params.task.level, job.root).interchangeable
-    # The teacher rates without its adapter: training on instructions wears its yes and no away.
+    # It judges without its adapter, which has learned to prefer the instructions that pay.
     teacher = Teacher(job.params.teacher, None, job.cache, words)
     write_json(out / "words.json", list(words))
     files = sorted(rollouts.glob("*.parquet")) if teacher.settings.learns else []
     stretches = [stretch for file in files for stretch in read_records(file, Stretch)]
 
-    judged = stretches if settings.rl else []
-    worth, advantages = values.estimate(judged, settings.discount, words, job.seed())
+    valued = stretches if settings.rl else []
+    worth, advantages = values.estimate(valued, settings.discount, words, job.seed())
     write_records(out / "advantages.parquet", Advantage, advantages)
-    asked = {rename(s.prompt, words) if teacher.settings.rename else s.prompt for s in judged}
+    asked = {rename(s.prompt, words) if teacher.settings.rename else s.prompt for s in valued}
     write_records(out / "prompts.parquet", Prompt, map(Prompt, sorted(asked)))
     if teacher.settings.realtime_feedback:
         worth.save(out)
 
-    rated, ticker = [], Ticker(len(stretches), "stretches rated")
-    for stretch in stretches if settings.llm and teacher.settings.kind == "model" else []:
-        rating = teacher.rate(rating_prompt(stretch.instruction, stretch.narration, words))
-        rated.append(RatedStretch(**vars(stretch), rating=rating))
-        ticker.tick(len(rated))
-    write_records(out / "ratings.parquet", RatedStretch, rated)
+    is_judge = settings.llm and teacher.settings.kind == "model"
+    judgements = judging.judge(teacher, stretches if is_judge else [], words)
+    write_records(out / JUDGEMENTS, Preference, judgements)
+    followed, situations = sum(x.chosen != NOTHING for x in judgements), len(worth.situations)
+    found = {
+        f"The reward weighed {len(advantages):,} choices in {situations:,} situations.": advantages,
+        f"The teacher judged {len(judgements):,} kinds of event, of which {followed:,} follow an "
+        "instruction.": judgements,
+    }
     return Report(
-        {
-            "situations": len(worth.situations),
-            "rated": len(rated),
-            "rating_if_met": known_mean([s.rating for s in rated if s.met]),
-            "rating_if_not_met": known_mean([s.rating for s in rated if not s.met]),
-        }
+        {"situations": situations, "events": len(judgements), "events_followed": followed},
+        note=" ".join(filter(found.get, found)),
     )
 
 
 def preferences(job: Job[SubgoalsParams], feedback: Path, out: Pair) -> Report:
-    """Advantages become the teacher's pairs; ratings become the student's examples."""
+    """Advantages become the teacher's pairs; judgements are the student's."""
     settings = job.params.preferences
     advantages = read_records(feedback / "advantages.parquet", Advantage)
     prompts = [prompt.text for prompt in read_records(feedback / "prompts.parquet", Prompt)]
@@ -141,17 +146,14 @@ def preferences(job: Job[SubgoalsParams], feedback: Path, out: Pair) -> Report:
     pairs = make_pairs(advantages, prompts, words, settings, job.seed("pairs"))
     write_records(out.teacher / "pairs.parquet", Preference, pairs)
 
-    rated = read_records(feedback / "ratings.parquet", RatedStretch)
-    endorsed = endorse(rated, settings, job.seed("endorse"))
-    write_records(out.student / "endorsed.parquet", RatedStretch, endorsed)
+    judgements = read_records(feedback / JUDGEMENTS, Preference)
+    write_records(out.student / JUDGEMENTS, Preference, judgements)
     _pass_on_values(feedback, out.student)
+    shown = (x[:: -(-len(x) // SAMPLES) or 1] for x in (pairs, judgements))
     return Report(
-        {
-            "pairs": len(pairs),
-            "endorsed": len(endorsed),
-            "endorsed_met": known_mean([stretch.met for stretch in endorsed]),
-        },
-        samples=[vars(pair) for pair in pairs[:: -(-len(pairs) // SAMPLES) or 1]],
+        {"pairs": len(pairs), "judgements": len(judgements)},
+        samples=[vars(pair) for each in shown for pair in each],
+        note=f"The teacher gets {len(pairs):,} pairs, and the student {len(judgements):,}.",
     )
 
 
@@ -181,7 +183,7 @@ def train_teacher(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
 
 
 def train_student(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
-    """PPO under the parent teacher's instructions, plus imitation of the endorsed stretches."""
+    """PPO under the parent teacher's instructions, with a bonus for each one that is met."""
     settings, simulator = job.params.train_student, Simulator(job)
     if settings.steps < settings.envs:
         why = "train_student.steps is less than one step for each environment"
@@ -189,9 +191,12 @@ def train_student(job: Job[SubgoalsParams], data: Path, out: Path) -> Report:
 
     student = simulator.student(job.parent.student)
     optimizer = resume_adam(student, settings.learning_rate, job.parent.student)
-    course = simulator.course(job.parent, job.seed(), settings.envs, explore=settings.explore)
-    endorsed = read_records(data / "endorsed.parquet", RatedStretch)
-    curve = train_ppo(student, optimizer, course, endorsed, settings, job.seed("updates"))
+    judgements = read_records(data / JUDGEMENTS, Preference)
+    judging.save(followed := judging.learn(judging.load(job.parent.student), judgements), out)
+    course = simulator.course(
+        job.parent, job.seed(), settings.envs, explore=settings.explore, followed=followed
+    )
+    curve = train_ppo(student, optimizer, course, settings, job.seed("updates"))
     save_student(student, out)
     save_adam(optimizer, out)
     _pass_on_values(data, out)

@@ -13,8 +13,7 @@ import torch
 from tandem.datasets.records import Preference, read_json, write_json
 from tandem.learning.dpo import dpo_loss
 from tandem.recipes.subgoals.environments import Array
-from tandem.recipes.subgoals.prompts import Words
-from tandem.recipes.subgoals.values import pooled
+from tandem.recipes.subgoals.prompts import Words, pooled
 
 FILE = "table.json"
 _LEARNING_RATE = 0.1

@@ -7,7 +7,8 @@ from typing import Any
 class Task:
     """Subclass it in the workspace's task/, and name it in `task.level` as `module:Class`.
 
-    The first four methods are required. A state is the observation, unless `track` says otherwise.
+    The first three methods are required, and either `met` or `narrate`. A state is the observation,
+    unless `track` says otherwise.
     """
 
     # Words that can be swapped for each other without changing what is best to do, such as colours.
@@ -27,7 +28,10 @@ class Task:
         raise NotImplementedError
 
     def met(self, subgoal: str, state: Any) -> bool:
-        """Whether the student has done what it was told. It is asked after each step."""
+        """Whether the student has done what it was told. It is asked after each step.
+
+        Without it, the teacher judges that from what `narrate` says.
+        """
         raise NotImplementedError
 
     def succeeded(
@@ -53,8 +57,10 @@ class Task:
         return ""
 
     def narrate(self, states: Sequence[Any]) -> str:
-        """What happened in a stretch, for the teacher to rate."""
-        return f"Afterwards: {self.describe(states[-1])}"
+        """What the student did in one step, from the states before and after it, such as
+        "The student opened the door." or "The student did nothing." Few texts should be possible.
+        """
+        raise NotImplementedError
 
     def features(self, observations: Sequence[Any], instructions: Sequence[str]) -> Any:
         """The student's inputs, as an array with a row for each observation.

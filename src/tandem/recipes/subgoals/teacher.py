@@ -1,4 +1,4 @@
-"""The teacher: a language model that chooses among subgoals and rates what the student did."""
+"""The teacher: a language model that chooses among instructions."""
 
 from functools import cache
 from pathlib import Path
@@ -9,7 +9,7 @@ import torch
 from tandem.lm.local import LocalModel
 from tandem.recipes.subgoals import params
 from tandem.recipes.subgoals.environments import Array
-from tandem.recipes.subgoals.prompts import VERDICTS, Words, rename, rename_like
+from tandem.recipes.subgoals.prompts import Words, rename, rename_like
 from tandem.recipes.subgoals.table import Table
 
 
@@ -34,10 +34,6 @@ class Teacher:
     def choices(self, prompt: str, instructions: tuple[str, ...]) -> Array:
         """The probability with which the teacher gives each instruction."""
         return self._answer(prompt, instructions)[1]
-
-    def rate(self, prompt: str) -> float:
-        """The probability of yes against no."""
-        return float(torch.tensor(self._score(prompt, VERDICTS)).softmax(0)[0])
 
     def _work_out(self, prompt: str, completions: tuple[str, ...]) -> tuple[Array, Array]:
         if self.settings.rename:

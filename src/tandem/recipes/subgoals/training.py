@@ -1,6 +1,6 @@
-"""PPO on fresh episodes, with imitation of the stretches that the teacher endorsed."""
+"""PPO on fresh episodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -14,19 +14,16 @@ from tandem.progress import Ticker, plot
 from tandem.recipes.subgoals.curriculum import Course
 from tandem.recipes.subgoals.episodes import shards
 from tandem.recipes.subgoals.params import TrainStudent
-from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.rollout import Step
 from tandem.recipes.subgoals.student import Student, Thought
 
 VALUE_WEIGHT = 0.5
-IMITATION_BATCH = 64
 
 
 def train_ppo(
     student: Student,
     optimizer: torch.optim.Adam,
     course: Course,
-    endorsed: Sequence[Stretch],
     settings: TrainStudent,
     seed: int,
 ) -> list[dict[str, float]]:
@@ -36,7 +33,6 @@ def train_ppo(
     would pay to put off the mission and collect more of them.
     """
     generator = torch.Generator().manual_seed(seed)
-    shown = _demonstrations(endorsed, student) if endorsed and settings.imitation_weight else None
     curve, done, ticker = list[dict[str, float]](), 0, Ticker(settings.steps, "steps")
     success, kinds = float("nan"), student.actions
     for _, horizon in shards(settings.steps // settings.envs, settings.horizon):
@@ -48,8 +44,6 @@ def train_ppo(
         old_log_probs = kinds.log_prob(batch.policy, batch.actions).flatten()
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
 
-        # The endorsed stretches are the parent's, which the student outgrows during the round.
-        imitation_weight = settings.imitation_weight * (1 - done / settings.steps)
         for _ in range(settings.epochs):
             passes = minibatches(student, batch.inputs, batch.fresh, settings.minibatch, generator)
             for rows, (policy, values, _) in passes:
@@ -60,12 +54,6 @@ def train_ppo(
                 value_loss = (values - returns[rows]).square().mean()
                 spread = kinds.entropy(policy)
                 loss = policy_loss + VALUE_WEIGHT * value_loss - settings.entropy_weight * spread
-                if shown is not None:
-                    some = torch.randint(len(shown[0]), (IMITATION_BATCH,), generator=generator)
-                    seen, did = (part[some] for part in shown)
-                    loss = (
-                        loss - imitation_weight * kinds.log_prob(student(seen).policy, did).mean()
-                    )
                 descend(optimizer, loss, max_norm=0.5)
 
         done += len(actions)
@@ -121,10 +109,3 @@ def _advantages(student: Student, batch: Step, settings: TrainStudent) -> Tensor
         gamma=settings.gamma,
         lam=settings.gae_lambda,
     )
-
-
-def _demonstrations(stretches: Sequence[Stretch], student: Student) -> tuple[Tensor, Tensor]:
-    """What the student saw at each step of the stretches, and what it did."""
-    actions = student.actions.restore([x for stretch in stretches for x in stretch.actions])
-    seen = bytearray().join(stretch.inputs for stretch in stretches)
-    return torch.frombuffer(seen, dtype=torch.uint8).view(len(actions), -1), actions

@@ -11,21 +11,22 @@ import numpy as np
 from tandem.learning.optimizer import resume_adam
 from tandem.lm.hub import MAX_TOKENS
 from tandem.recipes.interface import Job, Pair
-from tandem.recipes.subgoals import plain
+from tandem.recipes.subgoals import judging, plain
 from tandem.recipes.subgoals.curriculum import reached
 from tandem.recipes.subgoals.params import SubgoalsParams
-from tandem.recipes.subgoals.prompts import rating_prompt, rename
+from tandem.recipes.subgoals.prompts import NOTHING, rename
 from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.rollout import Rollout
 from tandem.recipes.subgoals.rules import brief
 from tandem.recipes.subgoals.simulator import Simulator
+from tandem.recipes.subgoals.teacher import Teacher
 from tandem.recipes.subgoals.training import train_ppo
 from tandem.recipes.subgoals.world import World
 from tandem.recipes.tryout import Tryout, learning_pace, timed
 
 EPISODES, SECONDS = 48, 8
 _ENOUGH = 20  # tries of an instruction, to say anything of it
-_PAIRINGS = 4
+_PAIRINGS, _EVENTS = 4, 12
 
 
 def try_out(job: Job[SubgoalsParams]) -> Tryout:
@@ -54,7 +55,14 @@ def try_out(job: Job[SubgoalsParams]) -> Tryout:
         plain.pack(rollout.world.states, simulator.setting.rules)
     _judge_episodes(params, rollout, steps, out)
     if taught and rollout.stretches:
-        _judge_subgoals(params, rollout.stretches, simulator.setting.rules.interchangeable, out)
+        if simulator.setting.rules.has_met:
+            _judge_met(rollout.stretches, simulator.setting.rules.interchangeable, out)
+        elif params.teacher.kind != "model" or not params.feedback.llm:
+            out.warnings.append(
+                "No subgoal will ever count as met. Define met(), or let the teacher judge: "
+                "teacher.kind: model and feedback.llm: true."
+            )
+        _judge_situations(params, rollout.stretches, simulator.setting.rules.interchangeable, out)
 
     length, evaluated = steps / EPISODES, params.evaluate.episodes + out.gate_cases
     out.seconds = {
@@ -120,9 +128,7 @@ def _judge_episodes(params: SubgoalsParams, rollout: Rollout, steps: int, out: T
         )
 
 
-def _judge_subgoals(
-    params: SubgoalsParams, stretches: Sequence[Stretch], words: tuple[str, ...], out: Tryout
-) -> None:
+def _judge_met(stretches: Sequence[Stretch], words: tuple[str, ...], out: Tryout) -> None:
     tries, met, at_once = Counter[str](), Counter[str](), Counter[str]()
     for stretch in stretches:
         tries[kind := rename(stretch.instruction, words)] += 1
@@ -140,6 +146,11 @@ def _judge_subgoals(
             f"{brief(always)} counted as met after one step, every time, which teaches the student "
             "nothing. Check met(), and offer only subgoals that are not met yet."
         )
+
+
+def _judge_situations(
+    params: SubgoalsParams, stretches: Sequence[Stretch], words: tuple[str, ...], out: Tryout
+) -> None:
     situations = Counter(rename(stretch.situation, words) for stretch in stretches)
     scale = params.rollouts.steps / sum(len(stretch.rewards) for stretch in stretches)
     lone = sum(count == 1 for count in situations.values()) / len(stretches)
@@ -158,7 +169,7 @@ def _training_pace(job: Job[SubgoalsParams], simulator: Simulator, pair: Pair) -
     student = simulator.student(pair.student)
     optimizer = resume_adam(student, settings.learning_rate, pair.student)
     course = simulator.course(pair, job.seed(), settings.envs)
-    return timed(lambda: train_ppo(student, optimizer, course, [], short, 0))[1] / short.steps
+    return timed(lambda: train_ppo(student, optimizer, course, short, 0))[1] / short.steps
 
 
 def _try_teacher(
@@ -174,8 +185,7 @@ def _try_teacher(
     teacher, words = simulator.teacher(None), simulator.setting.rules.interchangeable
     questions = [*asked.items()][:: -(-len(asked) // 6)]
     first, options = max(questions, key=lambda question: len(question[1]))
-    ratings = [rating_prompt(x.instruction, x.narration, words) for x in stretches]
-    teacher.rate(ratings[0])  # loads the model
+    teacher.log_probs(first, (NOTHING,))  # loads the model
     seconds = timed(lambda: [teacher.choices(*question) for question in questions])[1]
     choices, answer = teacher.choices(first, options), seconds / len(questions)
     out.found["Prompt"] = repr(first)
@@ -192,13 +202,32 @@ def _try_teacher(
     rollouts, training = params.rollouts.steps / steps, params.train_student.steps / steps
     evaluation = (params.evaluate.episodes + out.gate_cases) / EPISODES
     so_far = [_different(prompts, x) for x in np.cumsum([rollouts, training, evaluation])]
-    rated = params.feedback.llm * _different(ratings, rollouts)
+    events = [rename(event, words) for x in stretches for event in x.events]
+    judged = _different(events, rollouts) if events and params.feedback.llm else 0
+    if judged:
+        _try_judging(teacher, stretches, events, words, out)
     dpo = params.feedback.rl * params.train_teacher.steps * params.train_teacher.batch_prompts
-    out.seconds["rollouts and feedback"] += answer * (so_far[0] + rated / 2)
+    out.seconds["rollouts and feedback"] += answer * (so_far[0] + judged)
     out.seconds["train_teacher"] += dpo * (learn + answer / 2)
     out.seconds["train_student"] += answer * (so_far[1] - so_far[0])
     new = bool(dpo) * _different(prompts, evaluation)
     out.seconds["evaluate"] += answer * (so_far[2] - so_far[1] + new)
+
+
+def _try_judging(
+    teacher: Teacher,
+    stretches: Sequence[Stretch],
+    events: Sequence[str],
+    words: tuple[str, ...],
+    out: Tryout,
+) -> None:
+    """On the commonest events, for the user to read."""
+    common = dict(Counter(events).most_common(_EVENTS))
+    some = [
+        replace(x, events=[y for y in x.events if rename(y, words) in common]) for x in stretches
+    ]
+    for n, x in enumerate(judging.judge(teacher, some, words), start=1):
+        out.found[f"Event {n}"] = f"{str(x.prompt).splitlines()[0]!r} follows {x.chosen!r}."
 
 
 def _different(texts: Sequence[str], times: float) -> float:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tandem.datasets.records import read_json, write_json
-from tandem.recipes.subgoals.prompts import Words, rename
+from tandem.recipes.subgoals.prompts import Words, pooled, rename
 from tandem.recipes.subgoals.records import Advantage, Stretch
 
 FILE = "values.json"
@@ -40,12 +40,6 @@ class Values:
     @classmethod
     def load(cls, folder: Path) -> "Values":
         return cls(**read_json(folder / FILE)) if (folder / FILE).exists() else cls()
-
-
-def pooled(prompt: str, instruction: str, words: Words) -> tuple[str, str]:
-    """The key under which tries that differ only in interchangeable words count together."""
-    prompt, _, instruction = rename(f"{prompt}\0{instruction}", words).rpartition("\0")
-    return prompt, instruction
 
 
 def estimate(

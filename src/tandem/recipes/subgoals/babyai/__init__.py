@@ -62,7 +62,7 @@ class BabyAI(Task):
         return state["mission"]
 
     def narrate(self, states: Sequence[State]) -> str:
-        return f"The student {words.last_deed([state['view'] for state in states])}."
+        return f"The student {words.deed(*(state['view'] for state in states))}."
 
     def features(self, observations: Sequence[Any], instructions: Sequence[str]) -> Any:
         return features(np.array([seen["image"] for seen in observations]), instructions)

@@ -1,6 +1,6 @@
 """Puts what the agent knows, and what it did, into words for the teacher."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 
 from tandem.recipes.subgoals.babyai.grid import (
@@ -34,17 +34,15 @@ def obstacles(blocked: Mapping[int, int]) -> str:
     return "".join(f"\nThe {name(blocked[x])} blocks the {name(x)}." for x in sorted(blocked))
 
 
-def last_deed(views: Sequence[bytes]) -> str:
-    held, faced = ([thing_at(view, cell) for view in views] for cell in (HANDS, FRONT))
-    state = [state_at(view, FRONT) for view in views]
-    for t in reversed(range(1, len(views))):
-        if held[t] != held[t - 1] and not is_door(held[t]) and not is_door(held[t - 1]):
-            if held[t] == NOTHING:
-                return f"dropped the {name(held[t - 1])}"
-            return f"picked up the {name(held[t])}"
-        if is_door(faced[t]) and faced[t] == faced[t - 1] and state[t] != state[t - 1]:
-            return f"{'opened' if state[t] == OPEN else 'closed'} the {name(faced[t])}"
-        if t == len(views) - 1 and faced[t] != NOTHING:
-            return f"went to the {name(faced[t])}"
-    new = set(in_view(views[-1])).difference(*map(in_view, views[:-1]))
+def deed(before: bytes, after: bytes) -> str:
+    """What one step did, by the views."""
+    had, has = thing_at(before, HANDS), thing_at(after, HANDS)
+    if had != has and not is_door(had) and not is_door(has):
+        return f"dropped the {name(had)}" if has == NOTHING else f"picked up the {name(has)}"
+    faced, state = thing_at(after, FRONT), state_at(after, FRONT)
+    if is_door(faced) and faced == thing_at(before, FRONT) and state != state_at(before, FRONT):
+        return f"{'opened' if state == OPEN else 'closed'} the {name(faced)}"
+    if faced != NOTHING:
+        return f"went to the {name(faced)}"
+    new = set(in_view(after)).difference(in_view(before))
     return f"explored and found the {name(max(new))}" if new else "did nothing"
