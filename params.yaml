@@ -22,6 +22,7 @@ teacher:
   temperature: 1.0          # of its choice among the instructions
   rename: false             # it sees interchangeable words in a fixed order, so prompts recur
   realtime_feedback: false  # tell it the student's latest advantage in its next prompt
+  judges: false             # whether a subgoal is met, as it does anyway for a task with no `met`
 
 student:
   hidden: 128               # units in each of its two layers
@@ -33,7 +34,7 @@ rollouts:
 
 feedback:
   rl: true                  # student to teacher: advantages, which become preference pairs
-  llm: true                 # teacher to student, if the task has no `met`: what each event follows
+  llm: true                 # teacher to student, if it judges: what each event follows
   discount: 0.97            # on the task's reward, for each step
 
 preferences:
@@ -54,6 +55,7 @@ train_student:
   explore: 0.3              # share of instructions drawn at random
   reward_weight: 1.0        # on the task's reward; 0 leaves it to the teacher
   subgoal_bonus: 1.0        # reward for meeting a subgoal, on top of the task's
+  novelty_bonus: 0.0        # for an observation that is new in its episode; the arm `ppo` has it
   envs: 64
   horizon: 32               # steps of each environment between updates
   epochs: 4

@@ -26,12 +26,15 @@ def unlock(seeds: range, workers: int) -> None:
     arms = _run("unlock", ARMS, seeds, workers)
     _report("UnlockPickup", arms)
     _teachers(arms["mutual"])
+
+
+def demo(seeds: range, workers: int) -> None:
+    """What `make run` does: the teacher judges, and instructions are strict."""
+    preset = dict(RECIPE.presets["demo"])
+    known = RECIPE.arms(Run("demo", preset, 0).setup()[1])
+    arms = _run("demo", {x: preset | dict(known[x]) for x in [*ARMS, "unjudged"]}, seeds, workers)
+    _report("The demo", arms)
     _draw(arms, Path("docs/curves.png"))
-
-
-def strict(seeds: range, workers: int) -> None:
-    changed = {arm: ARMS[arm] | {"task.strict": True} for arm in ("mutual", "frozen", "random")}
-    _report("UnlockPickup, task.strict", _run("strict", changed, seeds, workers))
 
 
 def greedy(seeds: range, workers: int) -> None:
@@ -49,8 +52,8 @@ def redball(seeds: range, workers: int) -> None:
 def judged(seeds: range, workers: int) -> None:
     """With no `met`, so that LLM feedback is the student's only dense signal."""
     taxi: dict[str, Any] = {"train_student.reward_weight": 0, "evaluate.gate_episodes": 200}
-    for level, own in (("UnlockPickup", {}), ("Taxi", taxi)):
-        own |= {"task.level": f"unruled:{level}"}
+    for level, own in (("UnlockPickup", {}), ("unruled:Taxi", taxi)):
+        own |= {"task.level": level, "teacher.judges": True}
         arms = {arm: {**_ALL[arm], **own} for arm in ("mutual", "unjudged")}
         _report(f"{level}, no `met`", _run("judged", arms, seeds, workers))
 
@@ -71,8 +74,9 @@ def _report(title: str, arms: Arms) -> None:
         assert all(run.steps() == steps for run in runs), "arms must take the same steps"
         scores = np.array([run.scores() for run in runs])
         seeds = ", ".join(f"{100 * score:.1f}" for score in scores[:, -1])
-        rows.append([f"`{arm}`", *map(summary, scores.T[1:]), seeds])
-    header = ["Arm", *(f"{n:,} steps" for n in steps[1:]), "Each seed, at the end"]
+        trained = summary([run.trial.as_trained(run.rounds) for run in runs])
+        rows.append([f"`{arm}`", *map(summary, scores.T[1:]), seeds, trained])
+    header = ["Arm", *(f"{n:,} steps" for n in steps[1:]), "Each seed, at the end", "As trained"]
     table(f"{title}: the champion's success, %", header, rows)
 
 
@@ -116,7 +120,7 @@ def _draw(arms: Arms, path: Path) -> None:
 
 
 STUDIES: dict[str, Callable[[range, int], None]] = {
-    study.__name__: study for study in (unlock, redball, judged, strict, greedy)
+    study.__name__: study for study in (demo, unlock, redball, judged, greedy)
 }
 
 if __name__ == "__main__":

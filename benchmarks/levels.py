@@ -1,4 +1,4 @@
-"""BabyAI's harder levels with the preset `hard`, beside one seed of PPO with the same network."""
+"""BabyAI's harder levels with the preset `hard`, beside one seed of each control."""
 
 import argparse
 from typing import Any
@@ -8,6 +8,7 @@ from arms import Run, complete, table
 from tandem.recipes.subgoals import RECIPE
 from tandem.recipes.subgoals.steps import SHARD_ENVS, SHARD_HORIZON
 
+CONTROLS = ("frozen", "random", "ppo")
 # Each level's rounds, and what it changes in the preset.
 LEVELS: dict[str, tuple[int, dict[str, Any]]] = {
     "GoToLocal": (2, {"rollouts.steps": 16384, "train_student.steps": 131072}),
@@ -26,7 +27,7 @@ def episodes(run: Run, number: int) -> float:
 
 def row(run: Run) -> list[str]:
     rounds = range(1, run.rounds + 1)
-    latest = (run.metric(n, "evaluate", "fixed_new_teacher_new_student") for n in rounds)
+    latest = map(run.trial.as_trained, rounds)
     return [
         run.name,
         str(run.seed),
@@ -41,8 +42,8 @@ def runs_of(level: str, seeds: list[int]) -> list[Run]:
     rounds, own = LEVELS[level]
     shared = {**RECIPE.presets["hard"], "task.level": level, **own}
     runs = [Run(f"{level}, mutual", shared, seed, rounds) for seed in seeds]
-    alone = RECIPE.arms(runs[0].setup()[1])["ppo"]
-    return [*runs, Run(f"{level}, ppo", {**shared, **alone}, seeds[0], rounds)]
+    arms = RECIPE.arms(runs[0].setup()[1])
+    return runs + [Run(f"{level}, {x}", shared | dict(arms[x]), seeds[0], rounds) for x in CONTROLS]
 
 
 def main(levels: list[str], seeds: list[int], workers: int) -> None:

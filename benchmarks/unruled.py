@@ -1,20 +1,12 @@
-"""Two tasks with their `met` taken away, so that only the teacher can judge."""
+"""The Taxi example with its `met` taken away, so that only the teacher can judge."""
 
 import runpy
 from pathlib import Path
 from typing import Any
 
 from tandem import Task
-from tandem.recipes.subgoals.babyai import BabyAI
 
 _TAXI = runpy.run_path(str(Path(__file__).parents[1] / "examples/taxi/task/taxi.py"))
-
-
-class UnlockPickup(BabyAI):
-    met = Task.met
-
-    def __init__(self) -> None:
-        super().__init__("UnlockPickup")
 
 
 class Taxi(_TAXI["Taxi"]):  # type: ignore[misc, valid-type]

@@ -40,6 +40,7 @@ def test_a_comparison_resumes_is_tracked_and_leaves_the_rounds_alone(workspace, 
 
     # The gate keeps the untrained champion where training does harm.
     assert [found["arms"][x]["score"] for x in names] == pytest.approx([2, 6, 0])
+    assert found["arms"]["harmful"]["as_trained"] < 0
     bold, half = found["arms"]["bold"], 1.96 / (2 * 200) ** 0.5
     assert (bold["low"], bold["high"]) == pytest.approx((6 - half, 6 + half), abs=0.02)
     assert [point["score"] for point in bold["curve"]] == pytest.approx([0, 3, 6])

@@ -5,10 +5,12 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import torch
 from helpers import tiny_params
 
 from tandem.recipes.subgoals import judging
 from tandem.recipes.subgoals.babyai.grid import COLOURS
+from tandem.recipes.subgoals.novelty import Novelty
 from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.selection import make_pairs
 from tandem.recipes.subgoals.values import estimate
@@ -106,3 +108,11 @@ def test_an_event_is_judged_once_for_all_colours_among_all_that_was_on_offer():
     assert not judging.follows(followed, "They take a green key", "take a blue key", COLOURS)
     assert not judging.follows(followed, "They do nothing", "wait", COLOURS)
     assert not judging.follows(followed, "They wait", "wait", COLOURS)
+
+
+def test_novelty_pays_once_in_an_episode_and_less_for_each_episode_that_was_there():
+    novelty, seen = Novelty(), torch.tensor([[7, 7], [7, 8], [7, 7]], dtype=torch.uint8)[..., None]
+    fresh = torch.tensor([[True, True], [False, False], [True, False]])
+    expected = torch.tensor([[1, 2**-0.5], [0, 1], [3**-0.5, 0]])
+    assert torch.allclose(novelty.of(seen, fresh), expected)
+    assert novelty.of(seen[1:2], fresh[1:2]).tolist() == [[0, 0]]  # episodes go on between batches

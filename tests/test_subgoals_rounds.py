@@ -19,6 +19,7 @@ from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE
 from tandem.recipes.subgoals.actions import Choices
 from tandem.recipes.subgoals.evaluation import _student_health
+from tandem.recipes.subgoals.novelty import Novelty
 from tandem.recipes.subgoals.predictor import Predictor
 from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.rollout import Step
@@ -119,7 +120,7 @@ def test_advantages_are_those_from_valuing_what_every_step_led_to(tmp_path, memo
     rewards = settings.reward_weight * batch.reward + settings.subgoal_bonus * batch.met
     ends, rates = (batch.terminated, batch.truncated), (settings.gamma, settings.gae_lambda)
     expected = gae(rewards, batch.values, after, *ends, *rates)
-    torch.testing.assert_close(_advantages(student, batch, settings), expected)
+    torch.testing.assert_close(_advantages(student, batch, settings, Novelty()), expected)
 
 
 def test_skipping_the_unset_flags_changes_no_output_and_no_gradient(tmp_path):
@@ -139,6 +140,15 @@ def test_the_real_teacher_learns_from_the_student(tmp_path):
     reports = run_stages(tmp_path, overrides, STAGES[:4])
     assert reports["train_teacher"].curve[-1]["dpo_loss"] < 0.3
     assert reports["train_teacher"].curve[-1]["accuracy"] == 1
+
+
+def test_random_subgoals_keep_the_judge_where_the_task_does_without_its_met(tmp_path):
+    demo = QUICK | RECIPE.presets["demo"]
+    arm = RECIPE.arms(make_job(tmp_path, demo).params)["random"]
+    reports = run_stages(tmp_path, demo | arm, STAGES[:5])
+    assert reports["rollouts"].metrics["subgoals_met"] == 0  # nothing is judged yet
+    assert reports["train_student"].curve[-1]["subgoals_met"] > 0
+    assert not reports["preferences"].metrics["pairs"]
 
 
 @pytest.mark.parametrize("llm", [True, False])

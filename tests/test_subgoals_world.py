@@ -222,16 +222,6 @@ def test_in_a_crowded_level_the_options_give_nothing_away():
     assert len(task.subgoals(found)) == 1 + 2 * 18
 
 
-def test_a_locked_door_counts_as_blocked_until_its_obstacle_is_carried():
-    def after(state, **cells):
-        return track(state, 0, {"image": view(**cells)})
-
-    task, state = BabyAI("BlockedUnlockPickup"), state_of(view(beside=BLUE_BOX, far=LOCKED))
-    assert task.describe(after(state)).endswith("The blue box blocks the red door.")
-    assert "blocks" not in task.describe(after(state, hands=BLUE_BOX))
-    assert "blocks" not in task.describe(state_of(view(beside=RED_KEY, far=LOCKED)))
-
-
 def test_with_rename_the_model_is_asked_once_and_each_option_keeps_its_score(tmp_path, models):
     def teacher(rename):
         job = make_job(tmp_path, {"teacher.model": models["t5"], "teacher.rename": rename})

@@ -21,6 +21,7 @@ def summarise(arms: Arms, rounds: int, recipe: Recipe) -> dict[str, Any]:
         curve = _curve(trials, rounds, recipe)
         found[name] = {key: x for key, x in curve[-1].items() if key != "round"} | {
             "scores": [float(np.mean(trial.scores(rounds))) for trial in trials],
+            "as_trained": float(np.mean([trial.as_trained(rounds) for trial in trials])),
             **_gain(trials, first, rounds),
             "curve": curve,
         }

@@ -98,6 +98,10 @@ class Trial:
         new = tuple(x for x in ROLES if state.origin(getattr(champion, x)) == number)
         return next(list(fixed[name]) for name, roles in gate.PAIRINGS.items() if roles == new)
 
+    def as_trained(self, number: int) -> float:
+        """The score of a round's new pair, whatever the gate said."""
+        return self.metric(number, "evaluate", f"fixed_{gate.CANDIDATE}")
+
     def yardstick(self) -> str:
         return str(read_json(self.round(1) / layout.ROUND / "evaluate/yardstick.json"))
 

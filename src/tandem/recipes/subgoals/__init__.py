@@ -17,11 +17,12 @@ RECIPE = Recipe(
     steps_module=f"{__name__}.steps",
     shown_as="champion.gif",
     check=check,
-    models=lambda params: ("teacher.model",) if params.teacher.kind == "model" else (),
-    imports=lambda params: _STUDENT + (_TEACHER if params.teacher.kind == "model" else ()),
+    models=lambda params: ("teacher.model",) if params.teacher.has_model else (),
+    imports=lambda params: _STUDENT + (_TEACHER if params.teacher.has_model else ()),
     datasets="The teacher's pairs are instructions in one situation, by how the student fared "
     "after them. The student's are the teacher's first and second guess at what an event followed.",
     presets={
+        "demo": {"teacher.judges": True, "task.strict": True},
         "hard": {
             "task.level": "PutNextLocal",
             "teacher.rename": True,
@@ -30,7 +31,7 @@ RECIPE = Recipe(
             "train_student.envs": 128,
             "train_student.minibatch": 512,
             "evaluate.gate_episodes": 200,
-        }
+        },
     },
     tiny={
         "task.level": "GoToRedBallNoDists",

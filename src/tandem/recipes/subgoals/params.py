@@ -37,6 +37,12 @@ class Teacher(Section):
     temperature: Positive
     rename: bool
     realtime_feedback: bool
+    judges: bool = False
+
+    @property
+    def has_model(self) -> bool:
+        """A control that gives the instructions leaves the judging to the model."""
+        return self.kind == "model" or (self.judges and self.kind != "none")
 
     @property
     def learns(self) -> bool:
@@ -79,6 +85,7 @@ class TrainStudent(Section):
     explore: Share
     reward_weight: Weight
     subgoal_bonus: Weight
+    novelty_bonus: Weight = 0.0
     envs: int = Field(ge=1, le=4096)
     horizon: Count
     epochs: Count
@@ -129,7 +136,9 @@ def check(params: SubgoalsParams) -> None:
             raise BadInput(str(error).replace("task.level", key, 1)) from None
         if params.task.strict and not rules.defines("broken"):
             raise rules.fault("there is no method broken(), which task.strict needs.")
+        if params.teacher.judges and not rules.defines("narrate"):
+            raise rules.fault("there is no method narrate(), which teacher.judges needs.")
     if params.teacher.kind == "none" and not params.train_student.reward_weight:
         raise BadInput("train_student.reward_weight: with no teacher, 0 leaves nothing to learn.")
-    if params.teacher.kind == "model":
+    if params.teacher.has_model:
         check_model(params.teacher.model, "teacher.model")

@@ -18,9 +18,12 @@ Result = TypeVar("Result")
 
 
 class Rules:
-    """`level` is a BabyAI level, or `module:attribute` for a Task or its class in `root`/task."""
+    """`level` is a BabyAI level, or `module:attribute` for a Task or its class in `root`/task.
 
-    def __init__(self, level: str, root: Path) -> None:
+    One that is `judged` does without its `met`.
+    """
+
+    def __init__(self, level: str, root: Path, judged: bool = False) -> None:
         self.level = level
         if ":" in level:
             self.task = self._own(load_attribute(level, root, "task"))
@@ -28,7 +31,7 @@ class Rules:
             from tandem.recipes.subgoals.babyai import BabyAI
 
             self.task = BabyAI(level)
-        self.has_met, words = self.defines("met"), self.task.interchangeable
+        self.has_met, words = self.defines("met") and not judged, self.task.interchangeable
         if isinstance(words, str) or not all(isinstance(x, str) and x for x in words):
             raise self.fault(f"interchangeable must be a list of words, not {brief(words)}.")
         self.interchangeable = tuple(dict.fromkeys(_in_order(words)))

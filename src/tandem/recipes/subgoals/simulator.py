@@ -1,7 +1,7 @@
 """Plays episodes with any pair. Each level and each model is loaded once."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,8 +47,9 @@ class Simulator:
     def __init__(self, job: Job[SubgoalsParams]) -> None:
         self.job = job
         params = self._params = job.params
-        setting = self.setting = Setting(Rules(params.task.level, job.root))
-        self._settings = {x: Setting(Rules(x, job.root)) for x in params.task.curriculum.levels}
+        rules = partial(Rules, root=job.root, judged=params.teacher.judges)
+        setting = self.setting = Setting(rules(params.task.level))
+        self._settings = {x: Setting(rules(x)) for x in params.task.curriculum.levels}
         for easier in self._settings.values():
             easier.require_like(setting)
 

@@ -108,22 +108,24 @@ def _roll_out(simulator: Simulator, shard: tuple[int, int]) -> _Played:
 def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
     """RL feedback gives each instruction an advantage; LLM feedback says what events follow."""
     settings, words = job.params.feedback, Rules(job.params.task.level, job.root).interchangeable
-    # It judges without its adapter, which has learned to prefer the instructions that pay.
-    teacher = Teacher(job.params.teacher, None, job.cache, words)
+    teacher = job.params.teacher
     write_json(out / "words.json", list(words))
-    files = sorted(rollouts.glob("*.parquet")) if teacher.settings.learns else []
+    files = sorted(rollouts.glob("*.parquet")) if teacher.learns or teacher.has_model else []
     stretches = [stretch for file in files for stretch in read_records(file, Stretch)]
 
-    valued = stretches if settings.rl else []
+    valued = stretches if settings.rl and teacher.learns else []
     worth, advantages = values.estimate(valued, settings.discount, words, job.seed())
     write_records(out / "advantages.parquet", Advantage, advantages)
-    asked = {rename(s.prompt, words) if teacher.settings.rename else s.prompt for s in valued}
+    asked = {rename(s.prompt, words) if teacher.rename else s.prompt for s in valued}
     write_records(out / "prompts.parquet", Prompt, map(Prompt, sorted(asked)))
-    if teacher.settings.realtime_feedback:
+    if teacher.realtime_feedback:
         worth.save(out)
 
-    is_judge = settings.llm and teacher.settings.kind == "model"
-    judgements = judging.judge(teacher, stretches if is_judge else [], words)
+    judgements = []
+    if settings.llm and teacher.has_model:
+        # It has no adapter, which has learned to prefer the instructions that pay.
+        judge = Teacher(teacher.model_copy(update={"kind": "model"}), None, job.cache, words)
+        judgements = judging.judge(judge, stretches, words)
     write_records(out / JUDGEMENTS, Preference, judgements)
     followed, situations = sum(x.chosen != NOTHING for x in judgements), len(worth.situations)
     found = {

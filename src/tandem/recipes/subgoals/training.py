@@ -13,6 +13,7 @@ from tandem.learning.ppo import clipped_loss
 from tandem.progress import Ticker, plot
 from tandem.recipes.subgoals.curriculum import Course
 from tandem.recipes.subgoals.episodes import shards
+from tandem.recipes.subgoals.novelty import Novelty
 from tandem.recipes.subgoals.params import TrainStudent
 from tandem.recipes.subgoals.rollout import Step
 from tandem.recipes.subgoals.student import Student, Thought
@@ -34,12 +35,12 @@ def train_ppo(
     """
     generator = torch.Generator().manual_seed(seed)
     curve, done, ticker = list[dict[str, float]](), 0, Ticker(settings.steps, "steps")
-    success, kinds = float("nan"), student.actions
+    success, kinds, novelty = float("nan"), student.actions, Novelty()
     for _, horizon in shards(settings.steps // settings.envs, settings.horizon):
         episodes_before = len(course.successes)
         steps = [course.step() for _ in range(horizon)]
         batch = Step._make(map(torch.stack, zip(*steps, strict=True)))
-        advantages = _advantages(student, batch, settings).flatten()
+        advantages = _advantages(student, batch, settings, novelty).flatten()
         actions, returns = batch.actions.flatten(0, 1), advantages + batch.values.flatten()
         old_log_probs = kinds.log_prob(batch.policy, batch.actions).flatten()
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
@@ -94,8 +95,11 @@ def minibatches(
 
 
 @torch.no_grad()
-def _advantages(student: Student, batch: Step, settings: TrainStudent) -> Tensor:
+def _advantages(student: Student, batch: Step, settings: TrainStudent, novelty: Novelty) -> Tensor:
     rewards = settings.reward_weight * batch.reward + settings.subgoal_bonus * batch.met
+    if settings.novelty_bonus:
+        seen = batch.next_inputs[..., : -4 * student.units or None]  # less its float32 memory
+        rewards += settings.novelty_bonus * novelty.of(seen, batch.fresh)
     # Where a stretch goes on, the next step has valued what this one led to.
     next_values, unseen = batch.values.roll(-1, 0), batch.truncated.clone()
     unseen[-1] = True

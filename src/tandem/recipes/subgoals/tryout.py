@@ -57,10 +57,10 @@ def try_out(job: Job[SubgoalsParams]) -> Tryout:
     if taught and rollout.stretches:
         if simulator.setting.rules.has_met:
             _judge_met(rollout.stretches, simulator.setting.rules.interchangeable, out)
-        elif params.teacher.kind != "model" or not params.feedback.llm:
+        elif not (params.teacher.has_model and params.feedback.llm):
             out.warnings.append(
                 "No subgoal will ever count as met. Define met(), or let the teacher judge: "
-                "teacher.kind: model and feedback.llm: true."
+                "teacher.judges: true and feedback.llm: true."
             )
         _judge_situations(params, rollout.stretches, simulator.setting.rules.interchangeable, out)
 

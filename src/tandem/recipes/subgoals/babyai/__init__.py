@@ -42,8 +42,7 @@ class BabyAI(Task):
 
     def describe(self, state: State) -> str:
         seen = grid.doors(state) if self._crowded else grid.others(state)
-        told = words.describe(state["mission"], grid.carried(state), seen, self._crowded)
-        return told + words.obstacles(state["blocked"])
+        return words.describe(state["mission"], grid.carried(state), seen, self._crowded)
 
     def subgoals(self, state: State) -> Sequence[str]:
         things = grid.doors(state) + grid.LOOSE if self._crowded else grid.others(state)

@@ -10,7 +10,6 @@ COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")
 DOOR_STATES = ("open", "closed", "locked")
 DOOR, BOX, OPEN = KINDS.index("door"), KINDS.index("box"), DOOR_STATES.index("open")
 ACTION_NAMES = ("left", "right", "forward", "pick up", "drop", "toggle", "done")
-BALL, LOCKED = KINDS.index("ball"), DOOR_STATES.index("locked")
 FORWARD = ACTION_NAMES.index("forward")
 Cell = tuple[int, int]
 HANDS, FRONT = (3, 6), (3, 5)  # the agent's own cell shows what it carries
@@ -21,7 +20,6 @@ THINGS = len(KINDS) * len(COLOURS)
 NOTHING = -1
 LOOSE = tuple((thing, 0) for thing in range((DOOR + 1) * len(COLOURS), (BOX + 1) * len(COLOURS)))
 _THING = re.compile(b"[%c-%c]" % (DOOR, BOX))
-_LOCKED = re.compile(b"%c(?=.%c)" % (DOOR, LOCKED), re.DOTALL)
 
 
 class State(TypedDict):
@@ -30,13 +28,12 @@ class State(TypedDict):
     mission: str
     view: bytes
     seen: dict[int, int]  # each thing so far, with a door's state when last in view
-    blocked: dict[int, int]  # each locked door that had a ball or a box before it, with that thing
     discovered: bool  # the last step brought a thing into view for the first time
     handled: bool  # it picked up, dropped, opened or closed one
 
 
 def track(state: State | None, action: int | None, observation: Any) -> State:
-    things, obstacles, held = _look(view := observation["image"].tobytes())
+    things = in_view(view := observation["image"].tobytes())
     if state is None or action is None:
         mission = observation["mission"]
         if not isinstance(mission, str):  # envpool's is bytes
@@ -45,23 +42,20 @@ def track(state: State | None, action: int | None, observation: Any) -> State:
             "mission": mission,
             "view": view,
             "seen": dict(things),
-            "blocked": dict(obstacles),
             "discovered": False,
             "handled": False,
         }
-    seen, blocked = state["seen"] | things, state["blocked"]
-    if blocked or obstacles:  # a door stays blocked until its obstacle is carried
-        blocked = {door: x for door, x in blocked.items() if x != held} | obstacles
+    seen = state["seen"] | things
     return {
         "mission": state["mission"],
         "view": view,
         "seen": seen,
-        "blocked": blocked,
         "discovered": len(seen) > len(state["seen"]),
         "handled": action > FORWARD and view != state["view"],
     }
 
 
+@lru_cache(maxsize=16384)
 def in_view(view: bytes) -> dict[int, int]:
     places = [3 * match.start() for match in _THING.finditer(view[::3])]
     return {view[at] * len(COLOURS) + view[at + 1]: view[at + 2] for at in places}
@@ -98,17 +92,3 @@ def is_door(thing: int) -> bool:
 def name(thing: int) -> str:
     kind, colour = divmod(thing, len(COLOURS))
     return f"{COLOURS[colour]} {KINDS[kind]}"
-
-
-@lru_cache(maxsize=16384)
-def _look(view: bytes) -> tuple[dict[int, int], dict[int, int], int]:
-    """The things in view, what blocks each locked door, and what is in the agent's cell."""
-    blocked = {}
-    for match in _LOCKED.finditer(view):
-        if not match.start() % 3:
-            x, y = cell = divmod(match.start() // 3, 7)
-            for beside in ((x - 1, y), (x + 1, y), (x, y - 1), (x, y + 1)):
-                inside = beside != HANDS and min(beside) >= 0 and max(beside) < 7
-                if inside and (thing := thing_at(view, beside)) >= BALL * len(COLOURS):
-                    blocked[thing_at(view, cell)] = thing
-    return in_view(view), blocked, thing_at(view, HANDS)

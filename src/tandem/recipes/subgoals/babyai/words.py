@@ -1,6 +1,5 @@
 """Puts what the agent knows, and what it did, into words for the teacher."""
 
-from collections.abc import Mapping
 from functools import lru_cache
 
 from tandem.recipes.subgoals.babyai.grid import (
@@ -28,10 +27,6 @@ def describe(mission: str, held: int, seen: tuple[tuple[int, int], ...], only_do
         f"You carry {'nothing' if held == NOTHING else f'the {name(held)}'}.\n"
         f"You have seen {', '.join(named) or ('no door' if only_doors else 'nothing')}."
     )
-
-
-def obstacles(blocked: Mapping[int, int]) -> str:
-    return "".join(f"\nThe {name(blocked[x])} blocks the {name(x)}." for x in sorted(blocked))
 
 
 def deed(before: bytes, after: bytes) -> str:
