@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+TORCH := $(shell grep '^torch==' constraints.txt)
 DEMO := runs/demo
 SHOP := runs/shop
 DATA ?= data
 
-.PHONY: setup tutor run test test-slow lint pytest bench scaling learning ablations levels nights drafts tutoring guidance
+.PHONY: setup cpu-torch tutor run test test-slow lint pytest bench scaling learning ablations levels nights drafts tutoring guidance
 
 setup: .venv/.dev
 
@@ -13,8 +15,16 @@ setup: .venv/.dev
 .venv/.dev .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tandem needs Python 3.11 or newer. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.$(EXTRAS)'
+	test "$$(uname)" != Linux || command -v nvidia-smi > /dev/null || $(MAKE) --silent cpu-torch
+	$(PIP) --editable '.$(EXTRAS)'
 	touch .venv/.installed $@
+
+# On Linux, pip's usual torch brings gigabytes of CUDA libraries. A build without them comes from
+# pip's own sources, or else from PyTorch's, which uv knows.
+cpu-torch:
+	$(BIN)/python -m pip show torch > /dev/null 2>&1 || $(PIP) --no-deps $(TORCH)+cpu 2> /dev/null \
+		|| { $(PIP) uv && $(BIN)/uv pip install --python .venv --no-deps --torch-backend cpu $(TORCH); } \
+		|| echo "No CPU build of torch can be reached, so the usual one is installed."
 
 tutor: .venv/.installed $(SHOP)/workspace.json
 	$(BIN)/tandem run $(SHOP) --rounds 2
@@ -32,7 +42,7 @@ $(SHOP)/workspace.json: | .venv/.installed
 		--set rollouts.prompts=96 --set train_student.steps=64
 
 run: .venv/.installed
-	test -f $(DEMO)/workspace.json || $(BIN)/tandem init $(DEMO)
+	test -f $(DEMO)/workspace.json || $(BIN)/tandem init $(DEMO) --preset demo
 	$(BIN)/tandem run $(DEMO) --rounds 4
 	@gif=$$($(BIN)/tandem play $(DEMO)) && echo "The champion at work: $$gif"
 	@echo "Open MLflow with:     $(BIN)/tandem ui $(DEMO)"
@@ -60,7 +70,7 @@ scaling: setup
 	$(BIN)/python benchmarks/scaling.py rollouts teachers workers
 
 learning: setup
-	$(BIN)/python benchmarks/learning.py unlock redball judged strict greedy
+	$(BIN)/python benchmarks/learning.py demo unlock redball judged greedy
 	$(BIN)/python benchmarks/teachers.py
 
 levels: setup
