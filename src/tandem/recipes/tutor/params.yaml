@@ -29,9 +29,9 @@ task:
     epochs: 6
     learning_rate: 0.002
     batch_prompts: 8
-    teacher_epochs: 4       # if there are more examples than it is shown
-    teacher_steps: 112      # at most, of four examples each
-    teacher_learning_rate: 0.0007
+    teacher_epochs: 8       # if there are more examples than it is shown
+    teacher_steps: 224      # at most, of four examples each
+    teacher_learning_rate: 0.001
   panel: null               # for `judges`, as {models: [NAME]}, with any setting of `tandem judge`
   endpoints:                # for a teacher that is named MODEL@URL
     concurrency: 4
