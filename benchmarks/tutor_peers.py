@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 from arms import Run
 from datasets import Dataset
+from peers.questions import messages
 from transformers import TrainerCallback
 from trl.trainer.grpo_config import GRPOConfig
 from trl.trainer.grpo_trainer import GRPOTrainer
 from trl.trainer.sft_config import SFTConfig
 from trl.trainer.sft_trainer import SFTTrainer
 
-from tandem.datasets.conversation import Prompt, as_chat
 from tandem.datasets.prompts import read_prompts
 from tandem.datasets.records import read_json, write_json
 from tandem.lm.adapter import ensure_adapter, save_adapter
@@ -50,7 +50,7 @@ def grpo(course: Course, lm: LanguageModel, **settings: Any) -> Any:
         given = [Attempt(prompts[i], text, False) for i, text in zip(case, texts, strict=True)]
         return [outcome.reward for outcome in course.reward(given)]
 
-    rows = [{"prompt": _messages(prompt), "case": i} for i, prompt in enumerate(prompts)]
+    rows = [{"prompt": messages(prompt), "case": i} for i, prompt in enumerate(prompts)]
     settings |= {"num_generations": 4, "per_device_train_batch_size": 16, "max_steps": 10**6}
     config = GRPOConfig(
         **settings, max_completion_length=course.task.tokens, lr_scheduler_type="constant"
@@ -63,7 +63,7 @@ def sft(course: Course, lm: LanguageModel, **settings: Any) -> Any:
     """On all examples. Without the schemas, which never change, a step is five times as fast."""
     assert course.task.examples
     rows = [
-        {"prompt": _messages(prompt), "completion": [{"role": "assistant", "content": answer}]}
+        {"prompt": messages(prompt), "completion": [{"role": "assistant", "content": answer}]}
         for prompt, row, _ in read_prompts(course.task.examples, {}, None)
         for answer in [right_answer(row.cells)]
     ]
@@ -124,7 +124,3 @@ def _train(
         Point(spent, [x.reward or 0.0 for x in answers(job, course, folder, fixed)])
         for folder, spent in marks.kept.items()
     ]
-
-
-def _messages(prompt: Prompt) -> list[dict[str, Any]]:
-    return [message.as_dict() for message in as_chat(prompt).messages]

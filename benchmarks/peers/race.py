@@ -1,5 +1,6 @@
 """Times contestants in turns, each in a process of its own, so that all meet the same load."""
 
+import gc
 import multiprocessing
 import os
 import statistics
@@ -19,6 +20,7 @@ from tandem.progress import say
 class Done(NamedTuple):
     units: int  # of work: steps, prompts, pairs or tokens
     answers: Sequence[float] = ()  # what both sides must agree on
+    seconds: float | None = None  # by a program's own clock, which leaves out its loading
 
 
 Work = Callable[[], Done]
@@ -61,7 +63,10 @@ def _run(contestant: Contestant) -> tuple[Done, float, float]:
     work = contestant()
     started = time.perf_counter()
     done = work()
-    return done, time.perf_counter() - started, peak_mib()
+    seconds = done.seconds or time.perf_counter() - started
+    del work
+    gc.collect()  # or its model would stay beside the next contestant's
+    return done, seconds, peak_mib()
 
 
 def peak_mib() -> float:
