@@ -27,7 +27,7 @@ def arms(params: SubgoalsParams) -> dict[str, dict[str, Any]]:
         | {
             "teacher.kind": "none",
             "train_student.gamma": max(params.train_student.gamma, 0.99),
-            "train_student.novelty_bonus": params.train_student.novelty_bonus or 0.02,
+            "train_student.novelty_bonus": params.train_student.novelty_bonus or 0.005,
             "train_student.reward_weight": params.train_student.reward_weight or 1.0,
         },
     }
