@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -25,6 +26,7 @@ from helpers import (
 from tandem import STAGES, Failure
 from tandem.nights.alerts import alert
 from tandem.ports import free_port
+from tandem.rounds.sandbox import Sandbox
 
 
 def test_a_failed_night_shows_everywhere_until_a_retry_finishes_its_round(
@@ -51,6 +53,20 @@ def test_a_failed_night_shows_everywhere_until_a_retry_finishes_its_round(
     assert (again.info.run_id, again.info.status) == (run.info.run_id, "FINISHED")
     assert [call["event"] for call in webhook] == ["failed", "stalled"]
     assert webhook[1]["message"].startswith("2 nights had no promotion. Refused")
+
+
+@pytest.mark.parametrize(("slow", "last"), [("warm_start", 4), ("rollouts", 3)])
+def test_a_long_warm_start_does_not_end_the_night(workspace, monkeypatch, slow, last):
+    clock, run, late = time.monotonic, Sandbox.run, set()
+
+    def slowly(self, stage, *given):
+        run(self, stage, *given)
+        late.add(stage)
+
+    monkeypatch.setattr(Sandbox, "run", slowly)
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + 3600 * (slow in late))
+    run_night(workspace, rounds=2, hours=1.5)
+    assert workspace.last_round() == last
 
 
 def test_bad_input_is_not_retried(workspace, prefect, tmp_path):

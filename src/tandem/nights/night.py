@@ -149,7 +149,7 @@ class Night:
             draft.finish()
 
             took, started = time.monotonic() - started, time.monotonic()
-            is_late = started + max(took, draft.seconds) > self._deadline
+            is_late = started + max(took, draft.seconds) - draft.warm_seconds > self._deadline
             if is_late or len(self._finished) == self._rounds:
                 break
             short = [unit for unit, x in self._cap.left().items() if x < had[unit] - x]

@@ -58,6 +58,11 @@ class Draft:
         return sum(self._seconds.values())
 
     @property
+    def warm_seconds(self) -> float:
+        """Those of them that the next round is spared."""
+        return self._seconds.get(layout.START_STAGE, 0.0)
+
+    @property
     def is_begun(self) -> bool:
         """Whether an earlier try left work that new data would make stale."""
         return bool(self._resuming)
