@@ -26,15 +26,12 @@ def unlock(seeds: range, workers: int) -> None:
     arms = _run("unlock", ARMS, seeds, workers)
     _report("UnlockPickup", arms)
     _teachers(arms["mutual"])
-
-
-def demo(seeds: range, workers: int) -> None:
-    """What `make run` does: the teacher judges, and instructions are strict."""
-    preset = dict(RECIPE.presets["demo"])
-    known = RECIPE.arms(Run("demo", preset, 0).setup()[1])
-    arms = _run("demo", {x: preset | dict(known[x]) for x in [*ARMS, "unjudged"]}, seeds, workers)
-    _report("The demo", arms)
     _draw(arms, Path("docs/curves.png"))
+
+
+def strict(seeds: range, workers: int) -> None:
+    changed = {arm: ARMS[arm] | {"task.strict": True} for arm in ("mutual", "frozen", "random")}
+    _report("UnlockPickup, task.strict", _run("strict", changed, seeds, workers))
 
 
 def greedy(seeds: range, workers: int) -> None:
@@ -120,7 +117,7 @@ def _draw(arms: Arms, path: Path) -> None:
 
 
 STUDIES: dict[str, Callable[[range, int], None]] = {
-    study.__name__: study for study in (demo, unlock, redball, judged, greedy)
+    study.__name__: study for study in (unlock, redball, judged, strict, greedy)
 }
 
 if __name__ == "__main__":

@@ -22,7 +22,6 @@ RECIPE = Recipe(
     datasets="The teacher's pairs are instructions in one situation, by how the student fared "
     "after them. The student's are the teacher's first and second guess at what an event followed.",
     presets={
-        "demo": {"teacher.judges": True, "task.strict": True},
         "hard": {
             "task.level": "PutNextLocal",
             "teacher.rename": True,
