@@ -153,7 +153,8 @@ class Rollout:
 
     def _follows(self, i: int, before: Any) -> bool:
         stretch, event = self.underway[i], self._rules.narrate(before, self.world.states[i])
-        stretch.events[event], words = None, self._rules.interchangeable
+        stretch.events.setdefault(event)
+        words = self._rules.interchangeable
         return judging.follows(self._followed, event, stretch.instruction, words)
 
     def _instruct(self, ids: Array, draws: Array) -> None:

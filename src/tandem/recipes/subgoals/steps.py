@@ -128,14 +128,19 @@ def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
         judgements = judging.judge(judge, stretches, words)
     write_records(out / JUDGEMENTS, Preference, judgements)
     followed, situations = sum(x.chosen != NOTHING for x in judgements), len(worth.situations)
-    found = {
-        f"The reward weighed {len(advantages):,} choices in {situations:,} situations.": advantages,
-        f"The teacher judged {len(judgements):,} kinds of event, of which {followed:,} follow an "
-        "instruction.": judgements,
-    }
+    notes = []
+    if advantages:
+        notes.append(
+            f"The reward weighed {len(advantages):,} choices in {situations:,} situations."
+        )
+    if judgements:
+        notes.append(
+            f"The teacher judged {len(judgements):,} kinds of event, of which {followed:,} follow "
+            "an instruction."
+        )
     return Report(
         {"situations": situations, "events": len(judgements), "events_followed": followed},
-        note=" ".join(filter(found.get, found)),
+        note=" ".join(notes),
     )
 
 
