@@ -4,16 +4,20 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from tandem.lm.attention import Sight
+from tandem.lm import attention
 
 
+@pytest.mark.parametrize("dense", [1, 30, 10**6])
 @pytest.mark.parametrize("seed", range(12))
-def test_it_is_torchs_attention_whichever_keys_are_shared(seed):
+def test_it_is_torchs_attention_whichever_keys_are_shared(monkeypatch, seed, dense):
+    monkeypatch.setattr(attention, "DENSE", dense)
+    monkeypatch.setattr(attention, "_ROWS", 8)
     torch.manual_seed(seed)
     queries, keys, groups = (1, 7, 30)[seed % 3], 40, (1, 2, 4)[seed // 4]
-    seen = torch.rand(queries, keys) < torch.rand(keys) ** 4 * (0.05, 1)[seed % 2]
+    runs = torch.rand(queries, keys // 5) < torch.rand(keys // 5) ** (4, 0.1)[seed % 2]
+    seen = runs.repeat_interleave(5, 1).tril(keys - queries)
     seen[:, -queries:] |= torch.eye(queries, dtype=torch.bool)
-    sight = Sight(seen, [slice(0, 1), slice(3, 7)][: min(queries, seed % 5)])
+    sight = attention.Sight(seen)
     for _ in range(2):  # layers
         query = 3 * torch.randn(1, queries, 4, 8).transpose(1, 2)
         rooms = torch.full((2, 1, groups, keys + seed, 8), torch.nan)

@@ -7,7 +7,7 @@ of logits: for those, and then for the next ones that have not begun.
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate, chain, pairwise, starmap
+from itertools import chain
 from typing import Any, cast
 
 import torch
@@ -110,8 +110,6 @@ class InTree:
 
         for kept, own in zip(self._seen[live:], resumed, strict=True):
             add(kept.nonzero()[:, 0], len(own))
-        ends = accumulate(map(len, resumed), initial=live)
-        turns = list(starmap(slice, pairwise(ends)))
         for shared, own in joining:
             self._path = add(self._path[:shared], len(own))
         self._seen, lm = seen[wanted], self._lm
@@ -122,18 +120,21 @@ class InTree:
             cache=self._cache,
             use_cache=True,
             logits_to_keep=torch.tensor(wanted),
-            **({"sight": Sight(seen, turns)} if self._lm.is_sparse else {}),
+            **({"sight": Sight(seen)} if self._lm.is_sparse else {}),
         )
         return torch.as_tensor(output.logits[0].float())
 
     def _readmit(self) -> list[list[int]]:
-        """The new tokens of each resumed text. Those with no room lose their places, and wait."""
-        found: list[list[int]] = []
+        """The new tokens of each resumed text. Those with no room lose their places, and wait.
+
+        That costs their whole past, so where the row can grow, no room is set aside for them.
+        """
+        found, spare = list[list[int]](), 0 if self._lm.is_sparse else self._tokens
         while self._resumed:
             kept, prompt = self._resumed[0]
             used = int((self._in_use() | kept).sum()) + sum(map(len, found))
             own = prompt[int(kept.sum()) :]
-            if used + len(own) + (len(self._seen) + 1) * self._tokens > self._limit:
+            if used + len(own) + (len(self._seen) + 1) * spare > self._limit:
                 break
             self._seen = torch.cat([self._seen, self._resumed.popleft()[0][None]])
             found.append(own)
