@@ -12,7 +12,7 @@ from helpers import run_night, tracked
 from taught import ask, serving, write_rows
 
 from tandem import BadInput, Champion, create_workspace, runtime
-from tandem.agents.episode import FAULTS, Move, Play, fork, split_off
+from tandem.agents.episode import FAULTS, Move, Play, fork, recovery, split_off
 from tandem.agents.playing import Ask, play
 from tandem.agents.toolbox import Limits, Toolbox
 from tandem.agents.tools import Tools
@@ -34,7 +34,7 @@ from tandem.recipes.interface import Job, Pair
 from tandem.recipes.tutor import datasets
 from tandem.recipes.tutor.attempts import to_imitate
 from tandem.recipes.tutor.correcting import Teacher, taken_over
-from tandem.recipes.tutor.records import Attempt, Correction, Judged
+from tandem.recipes.tutor.records import Attempt, Correction, Judged, Rehearsal
 from tandem.recipes.tutor.rolling_in import roll_in
 from tandem.recipes.tutor.task import Course
 from tandem.rounds import reproduce
@@ -277,11 +277,43 @@ def test_a_turn_reuses_the_turns_before_it_and_writes_the_same(models, monkeypat
     assert room < 6144 or tokens < afresh / 3
 
 
-def test_the_teacher_takes_over_anywhere_before_the_end_and_only_after_a_failure():
-    failed = Judged("Go.", EPISODE.text, False, 0.0, "", False)
-    assert {taken_over(failed, seed).start for seed in range(30)} == {0, 1, 2}
-    unknown = Judged("Go.", EPISODE.text, False, None, "", False)
+FAILED, WORKED, SAID = EPISODE.moves
+
+
+def test_the_teacher_takes_over_at_a_call_and_only_after_a_failure():
+    text = Play((FAILED, WORKED, WORKED, FAILED, FAILED, SAID)).text
+    found = {taken_over(Judged("Go.", text, False, 0.0, "", False), seed) for seed in range(30)}
+    assert found == {Play((WORKED,) * n, start=n) for n in range(3)}
+    unknown = Judged("Go.", text, False, None, "", False)
     assert {taken_over(unknown, seed) for seed in range(30)} == {Play()}
+
+
+def test_a_failed_call_is_dropped_only_if_a_later_one_made_up_for_it():
+    half = WORKED._replace(faults=("exception",))
+    played = Play((FAILED, half, FAILED, WORKED, FAILED, SAID), start=2)
+    assert played.straight() == Play((half, WORKED, FAILED, SAID))
+    assert Play((FAILED, SAID)).straight().moves == (FAILED, SAID)
+    assert Play.of("plain").straight().text == "plain"
+
+
+def test_the_right_turn_is_rehearsed_after_the_students_failed_call():
+    right, other = Play((WORKED, WORKED, SAID)).text, FAILED._replace(said=call("go", to=1))
+    tried = [(FAILED, WORKED), (WORKED, other, FAILED, SAID), (SAID,), (FAILED, SAID)]
+    attempts = [Judged("Go.", Play(x).text, False, 0.0, "", False) for x in tried]
+    known = [Rehearsal("Go.", right, 8.0), Rehearsal("Stay.", right, 1.0)]
+    first, second = datasets.recoveries(known, attempts)
+    assert first == Rehearsal("Go.", Play((FAILED, WORKED, WORKED, SAID), start=1).text, 2.0)
+    assert Play.of(second.answer) == Play((WORKED, other, FAILED, WORKED, SAID), start=3)
+    learned = to_imitate("Go.", second.answer)
+    assert [x.completions for x in learned] == [(SAID.said,), (WORKED.said,)]
+    assert learned[-1].prompt.messages[-1].content == "ValueError: no"
+    assert recovery("plain", "wrong") == ""
+
+
+def test_an_episode_ends_when_a_call_fails_twice_in_a_row(root):
+    bad, worse, good = call("echo"), call("echo", times=1), call("echo", text="a")
+    found = scripted(root, [(bad, bad), (bad, worse, bad, "so"), (good, good, "so")])
+    assert [(len(x.moves), clipped) for x, clipped in found] == [(2, True), (4, False), (3, False)]
 
 
 def test_episodes_are_compared_only_with_those_from_the_same_start():
@@ -301,16 +333,22 @@ def a_local_teacher_repairs_and_the_student_carries_on(root, learner):
         cases = (course := Course.of(job)).cases.whole("training")[:8]
         seen = [Move(call("see"), (x.rows[0].cells["way"],)) for x in cases]
         given_up = [Play((move, Move("no")), reward=0.0).text for move in seen]
-        failed = course.judge(
-            [Attempt(x.prompt, y, False) for x, y in zip(cases, given_up, strict=True)]
+        again = [Play((move, move), reward=0.0).text for move in seen]
+        failed, stuck = (
+            course.judge([Attempt(x.prompt, y, False) for x, y in zip(cases, texts, strict=True)])
+            for texts in (given_up, again)
         )
-        repaired = Teacher(job, course, pair.teacher, []).correct(failed)
+        repaired = (teacher := Teacher(job, course, pair.teacher, [])).correct(stuck)
+        *moves, _ = (right := Play.of(repaired[0].text).straight()).moves
+        odd = right._replace(moves=(*moves, Move("the key"))).text
+        preferred = teacher.prefer({cases[0].prompt: [odd, right.text]})
+        assert preferred == {cases[0].prompt: right.text}
         found, episodes = roll_in(job, course, [Correction(**vars(x), trust=0) for x in failed])
     assert all(x.verified for x in repaired) and not any(x.verified for x in failed)
     assert {Play.of(x.text).start for x in repaired} == {0, 1}
     assert {(x.verified, Play.of(x.text).start) for x in episodes} == {(True, 1)}
     ended = [(x.verified, x.likelihood, Play.of(x.text).start) for x in found]
-    assert ended == [(False, 1, 0), (True, 1, 0)] * 8
+    assert ended == [(False, 1, 0), (True, 1, 1)] * 8
 
 
 def test_a_student_learns_a_game_from_its_teacher_and_the_round_reproduces(
@@ -359,7 +397,8 @@ def test_a_student_learns_a_game_from_its_teacher_and_the_round_reproduces(
     scored = score_file(workspace, write_rows(elsewhere / "new.jsonl", rows * 2))
     assert (scored["cases"], scored["champion"]["score"], scored["base"]["score"]) == (4, 1, 0)
     exported = Champion(champion.export(workspace, elsewhere / "out"))
-    assert exported.predict(rows[:1]) == [{"answer": "go"}]
+    episode = f"{call('see')}\n> ball\n{call('red')}\n> None\ngo"
+    assert exported.predict(rows[:1]) == [{"answer": "go", "episode": episode}]
     with serving(workspace) as client:
         first = ask(client, "Go.").choices[0].message
         result = {"role": "tool", "tool_call_id": first.tool_calls[0].id, "content": "key"}

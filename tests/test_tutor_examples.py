@@ -14,8 +14,8 @@ from helpers import CHECKOUT, command, hashes
 from taught import write_rows
 
 from tandem import runtime
-from tandem.agents.episode import Play
-from tandem.datasets.calls import calls_in
+from tandem.agents.episode import Move, Play
+from tandem.datasets.calls import as_lines
 from tandem.datasets.prompts import read_prompts
 from tandem.params import ParamsFile
 from tandem.recipes import resolve
@@ -71,6 +71,8 @@ def test_the_tool_shows_a_querys_rows_or_its_error(reward, monkeypatch):
     monkeypatch.syspath_prepend(FILE.parent)
     (run,) = runpy.run_path(FILE.with_name("agent.py"))["TOOLS"]
     assert run("SELECT * FROM t") == "2 rows\nx, 2.0\ny, 3"
+    with pytest.raises(ValueError, match="nothing"):
+        run("SELECT MAX(n) FROM t WHERE a = 'z'")
     with pytest.raises(sqlite3.Error, match="not authorized"):
         run("DELETE FROM t")
 
@@ -98,35 +100,43 @@ def tiny(tmp_path, learner):
     return course
 
 
-def test_examples_become_episodes_that_run_their_query(tmp_path, tiny):
+def test_examples_become_episodes_and_the_last_query_is_rewarded(tmp_path, tiny):
     shutil.copytree(CHECKOUT / "examples/sql", tmp_path, dirs_exist_ok=True)
     for script in ("shop.py", "show_calls.py"):
         command(sys.executable, script, cwd=tmp_path)
     with chdir(tmp_path), runtime.using(runtime.Runtime(tmp_path)):
-        given = tiny(reward="sql:reward", tools="agent:TOOLS", examples="data/episodes.jsonl").given
-    called, answered = Play.of(given[0].answer).moves
-    assert calls_in(called.said) == [["run", {"query": answered.said}]]
-    assert called.results == ("1 rows\ntoys",)
+        course = tiny(reward="agent:reward", tools="agent:TOOLS", examples="data/episodes.jsonl")
+        wrong, done = Play.of(course.given[0].answer).moves
+        case = course.cases.whole("training")[0]
+        case.rows[0].cells["answer"] = ["kite"]
+        query = "SELECT name FROM product WHERE name = 'kite'"
+        right = Move(as_lines([("run", {"query": query})]), ("1 rows\nkite",))
+        episodes = [(wrong, right, done), (right, wrong, done), (Move(query),)]
+        found = course.grade([(case, Play(moves).text) for moves in episodes])
+    assert (wrong.results, done.said) == (("1 rows\ntoys",), "Done.")
+    assert [x.reward for x in found] == [1, 0, 0]
 
 
 def test_a_walkthrough_wins_its_game_and_no_command_saves_one(tmp_path, tiny):
-    pytest.importorskip("textworld")
+    textworld = pytest.importorskip("textworld")
     shutil.copytree(CHECKOUT / "examples/textworld", tmp_path, dirs_exist_ok=True)
-    make = "import make_games; make_games.main({'examples': 1})"
+    make = "import make_games; make_games.main({'train': 1})"
     command(sys.executable, "-c", make, cwd=tmp_path)
-    row = {"prompt": "Play.", "game": "data/games/0.z8"}
+    row = json.loads((tmp_path / "data/train.jsonl").read_text())
     write_rows(tmp_path / "data/train.jsonl", [row] * 40)
     with chdir(tmp_path), runtime.using(runtime.Runtime(tmp_path)):
-        course = tiny(environment="game:Game", reward="environment", examples="data/examples.jsonl")
-        *moves, _ = Play.of(course.given[0].answer).moves
+        course = tiny(environment="game:Game", reward="environment", system="data/rules.txt")
         (game := course.toolbox.tools.load_environment()()).reset(**row)
         for said in ("save", "look. save", "look, save", "look THEN save", "look\nsave", ""):
-            assert game.act(said).startswith("Give one command")
+            with pytest.raises(ValueError, match="Give one command"):
+                game.act(said)
         assert not list(tmp_path.glob("*.qzl"))
-        for move in moves:
+        with pytest.raises(ValueError, match="can't see any such thing"):
+            game.act("take unicorn")
+        for step in textworld.Game.load("data/games/0.json").walkthrough:
             assert game.get_reward() == 0
-            assert (game.act(**calls_in(move.said)[0][1]),) == move.results
-    assert (game.get_reward(), moves[-1].results) == (1, ("You have won.",))
+            told = game.act(step)
+    assert (game.get_reward(), told) == (1, "You have won.")
 
 
 def test_a_log_becomes_examples_and_requests(tmp_path):

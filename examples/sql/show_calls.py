@@ -1,5 +1,5 @@
-"""Rewrites data/examples.jsonl as data/episodes.jsonl, in which each query is run before it is
-given. Run it in the workspace.
+"""Rewrites data/examples.jsonl as data/episodes.jsonl, in which each query is run. Run it in the
+workspace.
 """
 
 import json
@@ -16,7 +16,7 @@ def episode(question, answer):
         {"role": "user", "content": question},
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "content": run(answer)},
-        {"role": "assistant", "content": answer},
+        {"role": "assistant", "content": "Done."},
     ]
 
 

@@ -1,6 +1,6 @@
-"""Generates TextWorld's games into data/, in about two seconds each. Run it in the workspace.
+"""Generates TextWorld's games into data/, in a second or two each. Run it in the workspace.
 
-The examples are the walkthroughs of games of their own. No model sees any other walkthrough.
+No model sees a walkthrough. Both read the rules.
 """
 
 import json
@@ -8,39 +8,34 @@ from itertools import count
 from pathlib import Path
 
 import textworld
-from task.game import Game
 
-GAMES = {"examples": 6, "test": 60, "train": 240}
+GAMES = {"train": 200, "test": 100}
 ROOMS, OBJECTS, STEPS = 3, 6, 3
+RULES = (
+    "You play a text game. Do the quest's steps in order, one in each turn. Answer only with a "
+    'call, such as {"name": "act", "arguments": {"command": "go east"}}. When you have won, say '
+    '"Done."\nThe commands are: go DIRECTION, take THING, take THING from PLACE, drop THING, put '
+    "THING on PLACE, insert THING into BOX, open BOX, close BOX, unlock BOX with KEY, lock BOX "
+    "with KEY, eat FOOD."
+)
 
 
 def generate(seed):
-    """A row, and the commands that win its game."""
     options = textworld.GameOptions()
     options.seeds, options.path = seed, f"data/games/{seed}.z8"
     options.nb_rooms, options.nb_objects, options.quest_length = ROOMS, OBJECTS, STEPS
     _, game = textworld.make(options)
     Path(options.path).with_suffix(".ni").unlink(missing_ok=True)  # the source that was compiled
     start = textworld.start(options.path, textworld.EnvInfos(inventory=True)).reset()
-    return {"prompt": f"{game.objective} {start.inventory}", "game": options.path}, game.walkthrough
-
-
-def played(row, commands):
-    (game := Game()).reset(**row)
-    messages = [{"role": "user", "content": row["prompt"]}]
-    for command in commands:
-        call = {"type": "function", "function": {"name": "act", "arguments": {"command": command}}}
-        messages.append({"role": "assistant", "tool_calls": [call]})
-        messages.append({"role": "tool", "content": game.act(command)})
-    return {"messages": [*messages, {"role": "assistant", "content": "Done."}]}
+    return {"prompt": f"{game.objective} {start.inventory}", "game": options.path}
 
 
 def main(games):
     seeds = count()
     for name, number in games.items():
-        made = [generate(next(seeds)) for _ in range(number)]
-        rows = [played(*each) if name == "examples" else each[0] for each in made]
+        rows = [generate(next(seeds)) for _ in range(number)]
         Path(f"data/{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    Path("data/rules.txt").write_text(RULES)
 
 
 if __name__ == "__main__":

@@ -7,24 +7,29 @@ import textworld
 
 class Game:
     def reset(self, game: str, **_):
-        self._world = textworld.start(game, textworld.EnvInfos(won=True, verbs=True))
+        # With `last_action`, the game counts as moves only the commands that it carries out.
+        wanted = textworld.EnvInfos(won=True, verbs=True, moves=True, last_action=True)
+        self._world = textworld.start(game, wanted)
         self._state, self._is_over = self._world.reset(), False
 
     def act(self, command: str) -> str:
         """Does one thing in the game.
 
         Args:
-            command: Such as 'go east', 'take key from box', 'unlock door with key' or 'look'.
+            command: Such as 'go east'.
         """
         if self._is_over:
-            return "The game is over."
+            raise ValueError("The game is over.")
         # The game would also obey 'look, then save', and write a file for the next episode to load.
         verb, *words = command.lower().split() or [""]
         if verb not in self._state.verbs or "then" in words or re.search(r"[^\w '-]", command):
-            return f"Give one command, which begins with one of: {', '.join(self._state.verbs)}."
+            raise ValueError("Give one command, which begins with a verb that the game knows.")
+        moves = self._state.moves
         self._state, _, self._is_over = self._world.step(command)
-        said = self._state.feedback.rpartition(">")[0]  # the rest is its status line
-        return "You have won." if self._state.won else " ".join(said.split())
+        said = " ".join(self._state.feedback.rpartition(">")[0].split())  # less its status line
+        if self._state.moves == moves:
+            raise ValueError(said)
+        return "You have won." if self._state.won else said
 
     def get_reward(self) -> float:
         return float(self._state.won)

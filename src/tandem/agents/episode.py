@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 from tandem.datasets.calls import calling, calls_in
@@ -23,6 +25,11 @@ class Move(NamedTuple):
     @property
     def is_sound(self) -> bool:
         return set(self.faults) <= {HUGE}
+
+    @property
+    def failed(self) -> bool:
+        """Whether it made calls, and none of them worked."""
+        return 0 < len(self.results) == sum(fault != HUGE for fault in self.faults)
 
     def messages(self, number: int) -> list[Message]:
         if not (self.results and (calls := calls_in(self.said))) or MALFORMED in self.faults:
@@ -67,12 +74,21 @@ class Play(NamedTuple):
         """For another model to go on from."""
         return Play(self.moves[:count], self.opening, None, count)
 
+    def straight(self) -> "Play":
+        """To learn whole, without the failed calls that a later one made up for."""
+        worked = [n for n, move in enumerate(self.moves) if move.results and not move.failed]
+        last = max(worked, default=0)
+        kept = (move for n, move in enumerate(self.moves) if n >= last or not move.failed)
+        return self._replace(moves=tuple(kept), start=0)
+
+    def messages(self, count: int | None = None) -> list[Message]:
+        return [x for n, move in enumerate(self.moves[:count]) for x in move.messages(n)]
+
     def context(self, prompt: Prompt, count: int | None = None) -> Prompt:
         """What a model reads after so many moves."""
         opened = untagged(prompt)
         opened = reword(opened, lambda x: x + self.opening) if self.opening else opened
-        later = [x for n, move in enumerate(self.moves[:count]) for x in move.messages(n)]
-        chat = as_chat(opened)
+        chat, later = as_chat(opened), self.messages(count)
         return chat._replace(messages=(*chat.messages, *later)) if later else opened
 
     def turns(self, prompt: Prompt) -> Iterator[tuple[Prompt, Move]]:
@@ -88,6 +104,15 @@ def fork(prompt: Prompt, better: str, worse: str) -> tuple[Prompt, str, str] | N
         if x.said != y.said and one.first(number) == other.first(number):
             return one.context(prompt, number), x.said, y.said
     return None
+
+
+def recovery(right: str, other: str) -> str:
+    """The right episode, from just after the calls that failed where the other left it."""
+    way, tried = Play.of(right), Play.of(other).moves
+    shared = sum(takewhile(bool, map(eq, way.moves, tried)))
+    failed = tuple(takewhile(lambda move: move.failed, tried[shared:]))
+    moves = (*way.moves[:shared], *failed, *way.moves[shared:])
+    return way._replace(moves=moves, start=shared + len(failed)).text if failed else ""
 
 
 def split_off(prompt: Prompt) -> tuple[Prompt, tuple[Move, ...]]:

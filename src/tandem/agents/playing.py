@@ -12,11 +12,11 @@ from tandem.datasets.conversation import Prompt, request_in
 from tandem.errors import BadInput
 from tandem.lm.dialogues import Dialogue, Speaker, converse
 from tandem.lm.model import LanguageModel
-from tandem.lm.sampling import Request, Written, sample
+from tandem.lm.sampling import TREE_TEXTS, Request, Written, sample
 from tandem.seeds import derive
 from tandem.text.cases import Case
 
-AT_ONCE = 64  # episodes, each of which may hold an environment
+ENVIRONMENTS = 64  # that are open at once
 Fits = Callable[[Prompt], bool]
 
 
@@ -47,9 +47,12 @@ def play(
         session = Session(toolbox, row, seed, (name, number))
         return _dialogue(session, asks[number], fits, toolbox.limits.turns)
 
+    # Those that begin alike go together, so that what they share is read once.
+    order = sorted(range(len(asks)), key=lambda i: str(asks[i].request.prompt))
     with closing(toolbox):
-        parts = pieces(range(len(asks)), AT_ONCE)
-        return [x for part in parts for x in converse(speak, list(map(begin, part)))]
+        parts = pieces(order, ENVIRONMENTS if toolbox.methods else TREE_TEXTS)
+        found = [x for part in parts for x in converse(speak, list(map(begin, part)))]
+    return [x for _, x in sorted(zip(order, found, strict=True))]
 
 
 def _dialogue(session: Session, ask: Ask, fits: Fits, turns: int) -> Dialogue:
@@ -66,6 +69,8 @@ def _dialogue(session: Session, ask: Ask, fits: Fits, turns: int) -> Dialogue:
             break
         move = Move(said, (), (CUT,)) if is_cut else session.move(said)
         now = now._replace(moves=(*now.moves, move))
+        if move.failed and now.moves[-2:] == (move, move):  # it would go on repeating itself
+            break
     now = now._replace(reward=session.reward())
     session.close()
     # An environment's goal may be reached with no last word.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from tandem.datasets.conversation import Prompt, with_system
+from tandem.datasets.conversation import Message, Prompt, with_system
 from tandem.datasets.sources import Row
 from tandem.datasets.splits import Division, Split, shuffled
 from tandem.errors import BadInput
@@ -22,9 +22,10 @@ class Case:
     rows: list[Row]  # all different ones that have this prompt
     references: list[str] = field(default_factory=list)
     split: Split | None = None  # a built-in task's own choice; else the prompt's hash decides
+    episode: list[Message] | None = None  # that is being judged, where Tandem runs tools
 
     def attempts(self, text: str = "") -> list[Attempt]:
-        return [Attempt(self.prompt, text, row.cells) for row in self.rows]
+        return [Attempt(self.prompt, text, row.cells, self.episode) for row in self.rows]
 
 
 class Cases:

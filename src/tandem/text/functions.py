@@ -7,7 +7,7 @@ from contextlib import suppress
 from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
-from tandem.datasets.conversation import Prompt, as_chat, request_in
+from tandem.datasets.conversation import Message, Prompt, as_chat, request_in
 from tandem.datasets.sources import plain
 from tandem.errors import BadInput, explain
 from tandem.text.checkers import CHECKERS
@@ -28,6 +28,7 @@ class Attempt(NamedTuple):
     prompt: Prompt
     text: str
     row: Mapping[str, Any]  # the prompt's columns
+    episode: Sequence[Message] | None = None  # the calls, their results and the text
 
 
 class Outcome(NamedTuple):
@@ -111,7 +112,7 @@ class Function:
         return self._call(first, values, attempt)
 
     def _batch(self, attempts: Sequence[Attempt], logged: dict[str, Any]) -> list[Any]:
-        """TRL gives messages where the dataset's prompts are messages."""
+        """TRL gives messages where the dataset's prompts are messages, and where it runs tools."""
         columns = dict.fromkeys(name for attempt in attempts for name in attempt.row)
         values: dict[str, Any] = {
             name: [x.row.get(name) for x in attempts] for name in columns if name != "prompt"
@@ -122,7 +123,9 @@ class Function:
             for x, chat in zip(attempts, chats, strict=True)
         ]
         values["completions"] = [
-            [{"role": "assistant", "content": x.text}] if chat else x.text
+            [m.as_dict() for m in x.episode or [Message("assistant", x.text)]]
+            if chat or x.episode is not None
+            else x.text
             for x, chat in zip(attempts, chats, strict=True)
         ]
         values |= {"log_metric": logged.__setitem__, "log_extra": lambda column, cells: None}

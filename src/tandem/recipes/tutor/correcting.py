@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
+from itertools import chain, takewhile
 from pathlib import Path
 
 import torch
@@ -14,10 +15,11 @@ from tandem.agents.playing import Ask, play
 from tandem.datasets.conversation import Prompt
 from tandem.lm.local import store_for
 from tandem.lm.sampling import Request, Written
-from tandem.lm.scoring import Question, log_probs
+from tandem.lm.scoring import log_probs
 from tandem.lm.writers import Key, Writers
 from tandem.recipes.adapters import digest, find_adapter
 from tandem.recipes.interface import Job
+from tandem.recipes.tutor.attempts import to_imitate
 from tandem.recipes.tutor.datasets import lessons, schooling
 from tandem.recipes.tutor.nearest import nearest
 from tandem.recipes.tutor.params import TutorParams
@@ -73,11 +75,16 @@ class Teacher:
         if rivals and self._job.params.teacher.trains:
             lm, near = self._writers.local(self._key), self._nearest(list(rivals), course.examples)
             asked = {
-                prompt: Question(self._afresh(prompt, shown), tuple(rivals[prompt]))
+                (prompt, text): turns
                 for prompt, shown in sorted(zip(rivals, near, strict=True), key=lambda x: str(x[1]))
+                for text in rivals[prompt]
+                for turns in [to_imitate(self._afresh(prompt, shown), text)]
+                if all(lm.holds(x.prompt, x.completions) for x in turns)
             }
-            for prompt, scores in zip(asked, log_probs(lm, list(asked.values())), strict=True):
-                found[prompt] = rivals[prompt][int(scores.argmax())]
+            each = iter(log_probs(lm, list(chain(*asked.values()))) if asked else ())
+            scores = {key: sum(next(each).item() for _ in turns) for key, turns in asked.items()}
+            for prompt, texts in rivals.items():
+                found[prompt] = max(texts, key=lambda x: scores.get((prompt, x), -math.inf))
         return found
 
     def _write(self, asked: Sequence[tuple[Judged, Request]]) -> list[Written]:
@@ -113,19 +120,22 @@ class Teacher:
         first = afresh = self._afresh(attempt.prompt, shown)
         if attempt.is_wrong and (is_hard or not self._job.params.teacher.trains):
             first = self._course.brief(
-                with_failure(attempt.prompt, attempt.answer, attempt.why), shown
+                with_failure(attempt.prompt, str(Play.of(attempt.text)), attempt.why), shown
             )
         seeds = [self._job.seed(attempt.prompt, n) for n in range(SAMPLES * is_hard)]
         return [Request(first), *(Request(afresh, TEMPERATURE, seed) for seed in seeds)]
 
 
 def taken_over(attempt: Judged, seed: int) -> Play:
-    """The moves that the teacher goes on from. Half of the time, it begins anew."""
-    played, luck = Play.of(attempt.text), random.Random(seed)
-    calls = sum(bool(move.results) for move in played.moves[:-1])
-    if not (attempt.is_wrong and calls and luck.random() < 0.5):
+    """The moves that the teacher goes on from, up to one of the student's calls. Half of the
+    time, it begins anew.
+    """
+    played, luck = Play.of(attempt.text).straight(), random.Random(seed)
+    sound = list(takewhile(lambda move: move.is_sound, played.moves))
+    places = [n for n, move in enumerate(played.moves) if move.results and 0 < n <= len(sound)]
+    if not (attempt.is_wrong and places and luck.random() < 0.5):
         return Play()
-    return played.first(luck.randint(1, calls))
+    return played.first(luck.choice(places))
 
 
 def belief(text: str, log_prob: float, students: str) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
 from statistics import fmean, pstdev
 
-from tandem.agents.episode import Play, fork
+from tandem.agents.episode import Play, fork, recovery
 from tandem.datasets.records import Preference
 from tandem.params import Imitation
 from tandem.recipes.tutor.memory import Memory, pick
@@ -56,6 +56,14 @@ def rehearsals(examples: Sequence[Solved], memory: Memory, number: int) -> Itera
         if x.answer and x.prompt not in given:
             weight = (4 - 3 * x.success) * (3 if x.since == number else 1) * math.sqrt(x.trust)
             yield Rehearsal(x.prompt, x.answer, weight)
+
+
+def recoveries(known: Sequence[Rehearsal], attempts: Sequence[Judged]) -> Iterator[Rehearsal]:
+    """Each answer again, after the student's failed calls. So it learns to try another way."""
+    own = groups(attempts)
+    for x in known:
+        texts = dict.fromkeys(filter(None, (recovery(x.answer, y.text) for y in own[x.prompt])))
+        yield from (Rehearsal(x.prompt, text, x.weight / 2 / len(texts)) for text in texts)
 
 
 def student_pairs(attempts: Sequence[Judged], memory: Memory) -> Iterator[Preference]:

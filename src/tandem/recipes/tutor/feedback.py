@@ -17,7 +17,7 @@ from tandem.recipes.tutor.memory import Memory, need, pick, solved
 from tandem.recipes.tutor.params import TutorParams
 from tandem.recipes.tutor.records import Correction, Judged
 from tandem.recipes.tutor.rolling_in import roll_in
-from tandem.recipes.tutor.selection import after_corrections, groups, rivals, telling
+from tandem.recipes.tutor.selection import after_corrections, groups, rivals, straightened, telling
 from tandem.recipes.tutor.task import Course
 from tandem.recipes.tutor.trust import calibrate, settled
 
@@ -46,15 +46,12 @@ def consult(
     spent = accumulate(1 + SAMPLES * (x in hard) for x in cases)
     asked = [telling(own[x]) for x, cost in zip(cases, spent, strict=True) if cost <= budget]
     found = [replace(x, trust=settled(x, bar)) for x in teacher.correct(asked, hard)]
-    if course.toolbox:  # two right episodes are no rivals, so nothing is weeded
-        del teacher  # and its model
-        found, carried_on = roll_in(job, course, found)
-        return Advice(
-            found, bar, {}, after_corrections(memory, attempts, found, job.round), carried_on
-        )
-    memory = after_corrections(memory, attempts, found := _with_likelihoods(job, found), job.round)
-    disputed = islice(rivals(memory, attempts, found).items(), budget // 2)
-    return Advice(found, bar, teacher.prefer(dict(disputed)), memory, [])
+    found, carried_on = (
+        roll_in(job, course, found) if course.toolbox else (_with_likelihoods(job, found), [])
+    )
+    memory = after_corrections(memory, attempts, straight := straightened(found), job.round)
+    disputed = islice(rivals(memory, attempts, straight).items(), budget // 2)
+    return Advice(found, bar, teacher.prefer(dict(disputed)), memory, carried_on)
 
 
 @torch.no_grad()

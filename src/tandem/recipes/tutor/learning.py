@@ -100,6 +100,8 @@ def loss_share(
 
 @torch.no_grad()
 def _attempts(lm: LanguageModel, group: Sequence[Advantage]) -> Item:
-    each = [(turn.rows(lm)[0], x.advantage) for x in group for turn in as_written(x)]
+    """A failed call gets no credit for how its episode ended."""
+    turns = (to_imitate(x.prompt, x.text) if x.advantage > 0 else as_written(x) for x in group)
+    each = [(y.rows(lm)[0], x.advantage) for x, own in zip(group, turns, strict=True) for y in own]
     rows = [row for row, _ in each]
     return Item(rows, len(group), [x for _, x in each], [x.chosen for x in read(lm, rows)])

@@ -48,8 +48,5 @@ def roll_in(
         corrections.append(replace(x, likelihood=share))
         if share and not x.verified:
             best = next(y for y in groups[x] if y.verified)
-            whole = Play.of(best.text)._replace(start=Play.of(x.text).start).text
-            corrections.append(
-                Correction(**vars(replace(best, text=whole)), trust=1.0, likelihood=share)
-            )
+            corrections.append(Correction(**vars(best), trust=1.0, likelihood=share))
     return corrections, judged

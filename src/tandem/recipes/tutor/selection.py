@@ -28,6 +28,11 @@ def telling(group: Sequence[Judged]) -> Judged:
     return max(counts, key=lambda x: (x.is_wrong, not x.clipped, counts[x]))
 
 
+def straightened(rows: Iterable[Row]) -> list[Row]:
+    """The verified ones as they are kept."""
+    return [replace(x, text=Play.of(x.text).straight().text) if x.verified else x for x in rows]
+
+
 def after_attempts(memory: Memory, attempts: Sequence[Judged], number: int) -> Memory:
     memory = dict(memory)
     for prompt, group in groups(attempts).items():
@@ -60,9 +65,9 @@ def _better(known: Progress, new: Judged, trust: float, by: str, number: int) ->
     return replace(found, found_by=by, since=number)
 
 
-def _ease(text: str) -> tuple[int, int]:
-    """Of two right episodes, a whole one teaches more, and then a short one."""
-    return -(played := Play.of(text)).start, -len(played.moves)
+def _ease(text: str) -> int:
+    """Of two right episodes, the shorter is kept."""
+    return -len(Play.of(text).moves)
 
 
 def _ranked(group: Sequence[Correction]) -> list[Correction]:
@@ -104,7 +109,8 @@ def after_weeding(
 
 
 def _is_as_good(other: Judged, known: Progress) -> bool:
-    return other.verified and other.reward == known.reward
+    is_as_short = _ease(other.text) == _ease(known.answer)
+    return other.verified and other.reward == known.reward and is_as_short
 
 
 def is_right(attempt: Judged, known: Progress) -> bool:

@@ -56,7 +56,8 @@ def predictor(job: Job[TutorParams], pair: Pair) -> Callable[[Row], Row]:
     def predict(row: Row) -> Row:
         prompt = prompt_to_answer(row, system, partial(lm.fits, tokens=task.tokens), tools)
         ask = Ask(Case(prompt, [sources.Row("", "", row)]), Request(prompt))
-        return {"answer": Play.of(write(toolbox, lm, task.tokens, [ask])[0].text).answer}
+        played = Play.of(write(toolbox, lm, task.tokens, [ask])[0].text)
+        return {"answer": played.answer} | ({"episode": str(played)} if toolbox else {})
 
     return predict
 

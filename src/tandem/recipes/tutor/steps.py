@@ -112,8 +112,8 @@ def rollouts(job: Job[TutorParams], out: Path) -> Report:
 def feedback(job: Job[TutorParams], rollouts: Path, out: Path) -> Report:
     """The reward judges the attempts, and then the teacher's answers to their cases."""
     course, settings = Course.of(job), job.params.feedback
-    attempts = course.judge(read_records(rollouts / ATTEMPTS, Attempt))
-    before = recall(course, job.memory)
+    written = course.judge(read_records(rollouts / ATTEMPTS, Attempt))
+    attempts, before = selection.straightened(written), recall(course, job.memory)
     tried = selection.after_attempts(before, attempts, job.round)
     corrections, bar, preferred, memory, carried_on = consult(job, course, tried, attempts)
     memory, sound = selection.after_weeding(memory, attempts, preferred, job.round)
@@ -121,7 +121,8 @@ def feedback(job: Job[TutorParams], rollouts: Path, out: Path) -> Report:
     if settings.rl:
         repairs, memory = datasets.due_repairs(memory, settings.min_pairs)
 
-    write_records(out / ATTEMPTS, Judged, sound + carried_on)
+    own = [replace(x, text=y.text) for x, y in zip(sound, written, strict=True)]
+    write_records(out / ATTEMPTS, Judged, own + carried_on)
     write_records(out / CORRECTIONS, Correction, corrections)
     write_records(out / REPAIRS, Preference, repairs)
     keep(memory, out / MEMORY)
@@ -162,6 +163,7 @@ def preferences(job: Job[TutorParams], feedback: Path, out: Pair) -> Report:
     memory = {x.prompt: x for x in read_records(feedback / MEMORY / FILE, Progress)}
     answers = list(datasets.student_pairs(attempts, memory))
     rehearsals = list(datasets.rehearsals(course.examples, memory, job.round))
+    rehearsals += list(datasets.recoveries(rehearsals, attempts))
     write_records(out.student / ANSWERS, Preference, answers)
     write_records(out.student / REHEARSALS, Rehearsal, rehearsals)
     labels = [*datasets.dislikes(course, attempts, job.round), *datasets.advantages(attempts)]

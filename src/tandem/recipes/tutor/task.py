@@ -83,11 +83,15 @@ class Course(Material):
     def grade(self, written: Sequence[tuple[Case, str]]) -> list[Outcome]:
         """An environment's reward adds to that of an episode's last word, as in TRL."""
         plays = [(case, Play.of(text)) for case, text in written]
-        last = [(replace(case, prompt=x.context(case.prompt, 0)), x.answer) for case, x in plays]
+        last = [(self._played(case, x), x.answer) for case, x in plays]
         return [
             x if own.reward is None else x._replace(reward=own.reward + (x.reward or 0))
             for x, (_, own) in zip(self._grade_answers(last), plays, strict=True)
         ]
+
+    def _played(self, case: Case, played: Play) -> Case:
+        episode = played.messages() if self.toolbox else None
+        return replace(case, prompt=played.context(case.prompt, 0), episode=episode)
 
     def _grade_answers(self, written: Sequence[tuple[Case, str]]) -> list[Outcome]:
         if self.function:
