@@ -153,7 +153,9 @@ def load_parts(name: str, classifier: bool = False, int8: bool = False) -> tuple
         auto = transformers.AutoModelForSequenceClassification
     as_stored = int8 and integers.suits(config, device)  # then they stay in their mapped file
     dtype = "auto" if as_stored else large.weights_type(auto, config, device)
-    network = auto.from_pretrained(model, dtype=dtype, use_safetensors=True, **where).to(device)
+    # By default, transformers would fetch kernels from the hub: code that no fingerprint pins.
+    safely = {"use_safetensors": True, "use_kernels": False}
+    network = auto.from_pretrained(model, dtype=dtype, **safely, **where).to(device)
     network.name_or_path = split_name(name)[0]  # an adapter records it
     for path, layer in list(network.named_modules()):
         if isinstance(layer, NewGELUActivation):  # the same function, in one pass and not eight
