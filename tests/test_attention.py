@@ -5,6 +5,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from tandem.lm import attention
+from tandem.lm.tree import additive
 
 
 @pytest.mark.parametrize("dense", [1, 30, 10**6])
@@ -24,3 +25,17 @@ def test_it_is_torchs_attention_whichever_keys_are_shared(monkeypatch, seed, den
         key, value = rooms[..., :keys, :].normal_()
         expected = scaled_dot_product_attention(query, key, value, seen, scale=0.3, enable_gqa=True)
         assert torch.allclose(sight.attend(query, key, value, 0.3), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_strips_give_torchs_attention_and_its_gradients(monkeypatch, seed):
+    monkeypatch.setattr(attention, "_ROWS", 8)
+    torch.manual_seed(seed)
+    seen = (torch.rand(2, 21, 21) < 0.1).tril() | torch.eye(21, dtype=torch.bool)
+    given = [
+        torch.randn(2, heads, 21, 8, requires_grad=True) for heads in (4, *[2 ** (seed % 3)] * 2)
+    ]
+    ours = attention.in_strips(*given, additive(seen, torch.float32))
+    theirs = scaled_dot_product_attention(*given, seen[:, None], scale=1, enable_gqa=True)
+    found = ([x, *torch.autograd.grad(x.square().sum(), given)] for x in (ours, theirs))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)

@@ -109,11 +109,25 @@ def _into_weights(scores: Tensor) -> tuple[Tensor, Tensor]:
     return tops, scores.sub_(tops[..., None]).exp2_().sum(-1)
 
 
+def in_strips(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """With gradients. Each strip of scaled queries meets only the keys that one of them sees."""
+    found = []
+    for asking, own in zip(query.split(_ROWS, 2), mask.split(_ROWS, 2), strict=True):
+        seen = (own.amax((0, 1, 2)) == 0).nonzero()[:, 0]
+        grouped = asking.reshape(*key.shape[:2], -1, key.shape[3])
+        scores = (grouped @ key.index_select(2, seen).mT).view(*asking.shape[:3], -1)
+        weights = (scores + own.index_select(3, seen)).softmax(-1).view(*grouped.shape[:3], -1)
+        found.append((weights @ value.index_select(2, seen)).view(asking.shape))
+    return torch.cat(found, 2)
+
+
 def _attend(layer: Any, *given: Any, sight: Sight | None = None, **options: Any) -> Any:
-    if sight is None:
-        return AttentionInterface()["sdpa"](layer, *given, **options)
-    query, key, value, _ = given
-    return sight.attend(query, key, value, options["scaling"]).transpose(1, 2), None
+    query, key, value, mask = given
+    if sight:
+        return sight.attend(query, key, value, options["scaling"]).transpose(1, 2), None
+    if mask is not None and mask.is_floating_point():  # a tree's
+        return in_strips(query * options["scaling"], key, value, mask).transpose(1, 2), None
+    return AttentionInterface()["sdpa"](layer, *given, **options)
 
 
 AttentionInterface.register(NAME, _attend)

@@ -118,7 +118,7 @@ def _turned(rows: Tensor, top: int) -> tuple[Tensor, Tensor]:
     size = math.gcd(rows.shape[-1], _BLOCK)
     blocks = rows.reshape(-1, size), _turn(size)
     turned = torch.ops.mkldnn._linear_pointwise(*blocks, None, "none", [], "").view(rows.shape)
-    scale = turned.abs().amax(-1, keepdim=True).clamp_(min=1e-30).div_(top)
+    scale = torch.maximum(turned.amax(-1, True), -turned.amin(-1, True)).clamp_(min=1e-30).div_(top)
     return turned.div_(scale), scale
 
 

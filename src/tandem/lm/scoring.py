@@ -18,7 +18,7 @@ from tandem.datasets.conversation import Prompt
 from tandem.lm.batching import BATCH_TOKENS, batches, pad
 from tandem.lm.framing import Framing
 from tandem.lm.model import LanguageModel
-from tandem.lm.tree import Tokens, Tree, additive, grow, shared_start
+from tandem.lm.tree import Tokens, Tree, additive, grow, is_worth_sharing, shared_start
 
 # A short trial cannot show what a window does to a long row, nor a faint leak through a state.
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
@@ -81,7 +81,7 @@ def own_sizes(lm: LanguageModel, items: Sequence[Sequence[Tokens]]) -> list[int]
     prompts = [row.prompt for rows in items for row in rows]
     shared = shared_start(prompts)
     is_one_tree = packs(lm) and lm.is_causal and shared + BATCH_TOKENS <= lm.max_tokens
-    free = shared - 1 if is_one_tree and 2 * shared >= max(map(len, prompts)) else 0
+    free = (shared - 1) * (is_one_tree and is_worth_sharing(lm, shared, max(map(len, prompts))))
     return [sum(tree.size - free for tree in _trees(lm, rows)) for rows in items]
 
 

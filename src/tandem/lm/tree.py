@@ -40,13 +40,21 @@ class Tree:
         return len(self.tokens) + (0 if self._lm.is_causal else len(self.prompt))
 
     def takes(self, row: Tokens) -> bool:
-        """Attention costs the square of a row's size, so a prompt joins only if half is shared."""
-        shared = common_length(row.prompt, self.prompt)
-        joins = 2 * shared >= len(row.prompt) if self._lm.is_causal else row.prompt == self.prompt
-        limit = min(self._lm.max_tokens, shared + BATCH_TOKENS)
-        given = [*row.prompt, *row.completion[:-1]]
-        is_inside = self._lm.is_causal and given == self.prompt[: len(given)]  # an earlier turn
-        return is_inside or (joins and self.size + row.size - shared <= limit)
+        if self._lm.is_causal:
+            shared = self._held([*row.prompt, *row.completion[:-1]])
+        else:
+            shared = len(row.prompt) * (row.prompt == self.prompt)
+        fits = self.size + row.size - shared <= min(self._lm.max_tokens, shared + BATCH_TOKENS)
+        is_inside = self._lm.is_causal and shared >= row.size - 1
+        return is_inside or (fits and is_worth_sharing(self._lm, shared, len(row.prompt)))
+
+    def _held(self, tokens: Sequence[int]) -> int:
+        """How many of the first ones."""
+        node = _ROOT
+        for count, token in enumerate(tokens):
+            if (node := self._children.get((node, token), _ROOT)) == _ROOT:
+                return count
+        return len(tokens)
 
     def add(self, row: Tokens) -> None:
         given = row.prompt if self._lm.is_causal else [self._lm.config.decoder_start_token_id]
@@ -66,6 +74,11 @@ class Tree:
             if parent != _ROOT:
                 seen[child] |= seen[parent]
         return seen
+
+
+def is_worth_sharing(lm: LanguageModel, shared: int, length: int) -> bool:
+    """Of a prompt's tokens. Plain attention costs the square of a row's size."""
+    return shared * (5 if lm.is_sparse else 2) >= length
 
 
 def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from tandem.text.guards import collapse
 from tandem.text.rewards import judged_for_all, mean_metrics
 from tandem.text.room import framing
 
-PROBES = {"student": 16, "teacher": 2}  # texts, for the drift
+PROBES = {"student": 16, "teacher": 2}  # answers or turns, for the drift
 _STAND_INS = "The gate has {:,} of the teacher's answers, beside {:,} cases that the reward checks."
 
 
@@ -146,7 +147,7 @@ def _health(job: Job[TutorParams], role: str, folder: Path, written: Sequence[At
     if not is_new(job, role, folder):
         return UNCHANGED
     lm = framing(job.params.model(role).model, job.params.model(role).max_tokens)
-    turns = (turn for x in written[: PROBES[role]] for turn in Play.of(x.text).turns(x.prompt))
-    rows = [Question(context, (move.said,)).rows(lm)[0] for context, move in turns]
+    turns = (turn for x in written for turn in Play.of(x.text).turns(x.prompt))
+    rows = [Question(x, (move.said,)).rows(lm)[0] for x, move in islice(turns, PROBES[role])]
     texts = [Written(str(Play.of(x.text)), x.clipped) for x in written]
     return health(job, role, folder, rows, collapse(texts))
