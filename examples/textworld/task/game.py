@@ -26,7 +26,8 @@ class Game:
             raise ValueError("Give one command, which begins with a verb that the game knows.")
         moves = self._state.moves
         self._state, _, self._is_over = self._world.step(command)
-        said = " ".join(self._state.feedback.rpartition(">")[0].split())  # less its status line
+        said = " ".join(self._state.feedback.split())
+        said = re.split(r"(?<=[.!?]) |(?<==-)", said)[0]  # the room's name, or the first sentence
         if self._state.moves == moves:
             raise ValueError(said)
         return "You have won." if self._state.won else said
