@@ -21,6 +21,7 @@ from tandem.workspace import state
 for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "PREFECT_HOME", "TANDEM_WEBHOOK_URL"):
     os.environ.pop(name, None)
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # many tests are of what only a CPU does
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start hundreds of processes
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import pytest
@@ -18,7 +19,9 @@ from tandem.datasets.records import Preference, read_json, read_records
 from tandem.datasets.splits import split_of
 from tandem.exports import champion, preference_data
 from tandem.lm.finetune import schedule, train_dpo
+from tandem.lm.llama_cpp import write_gguf
 from tandem.lm.model import load, load_frozen
+from tandem.lm.sampling import Request, sample
 from tandem.lm.scoring import Question, read
 from tandem.lm.tuner import Tuner
 from tandem.lm.writers import Writers
@@ -28,7 +31,7 @@ from tandem.recipes.interface import Job, Pair
 from tandem.recipes.tutor import RECIPE, correcting, datasets, learning, selection, trust
 from tandem.recipes.tutor.nearest import in_runs
 from tandem.recipes.tutor.prompts import Solved
-from tandem.recipes.tutor.records import Advantage, Correction, Judged, Progress, Rehearsal
+from tandem.recipes.tutor.records import Advantage, Attempt, Correction, Judged, Progress, Rehearsal
 from tandem.recipes.tutor.task import Course
 from tandem.rounds import reproduce
 
@@ -510,3 +513,32 @@ def test_two_rounds_of_a_workspace_export_and_reproduce(given, tmp_path, tmp_pat
     data = preference_data.export(workspace, 1, out / "data", chat=False)
     assert '"tools"' in (data / "student-answers-dpo.jsonl").read_text()
     assert reproduce.compare(workspace, 2).output is None
+
+
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama-server")
+def test_a_server_samples_from_each_rounds_adapter(given, learner):
+    write_gguf(load(learner), Path("base.gguf"))
+    given["rollouts.temperature"] = 0.001
+    server = {"rollouts.server": "llama-server -m base.gguf --lora {gguf} --threads 1"}
+    right = []
+    for stages in (STAGES, STAGES[:1]):
+        run(given | server, stages)
+        theirs = rows("rollouts/attempts", Attempt)
+        right.append(fmean(x.text == PROMPTS[request_in(x.prompt)] for x in theirs))
+    assert right[0] == 0 and right[1] > 0.75
+    student = load_frozen(learner, Path("parent/training/student"), 256)
+    ours = sample(student, [Request(x.prompt) for x in theirs], 8)
+    assert [(x.text, x.clipped) for x in theirs] == [x[:2] for x in ours]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("vllm serve {model}", "would run the bare model"),
+        ("no-such-server {adapter}", "no-such-server, cannot run"),
+        ("sh -c 'echo out of memory' {adapter}", "ended before it answered:\nout of memory"),
+    ],
+)
+def test_a_server_that_cannot_serve_the_adapter_is_named(given, command, message):
+    with pytest.raises(BadInput, match=message):
+        run(given | {"rollouts.server": command}, STAGES[:1])

@@ -15,8 +15,8 @@ from taught import ANSWERS, CALL, SYSTEM, TOOLS, ask, serving, write_rows
 
 from tandem import Champion
 from tandem.datasets.conversation import Chat, Message, with_system, with_tools
-from tandem.exports.llama_cpp import write_gguf
 from tandem.lm.chat import chat_ids, standalone_template
+from tandem.lm.llama_cpp import write_gguf
 from tandem.lm.model import LanguageModel, load
 from tandem.lm.sampling import Request, sample
 from tandem.serving import batching, following, server

@@ -67,7 +67,7 @@ def _ours() -> Any:
 
 @cache
 def _quantised() -> str:
-    from tandem.exports.llama_cpp import write_gguf
+    from tandem.lm.llama_cpp import write_gguf
     from tandem.lm.model import load
 
     RESULTS.mkdir(parents=True, exist_ok=True)

@@ -13,11 +13,13 @@ from tandem.errors import BadInput
 from tandem.lm.dialogues import Dialogue, Speaker, converse
 from tandem.lm.model import LanguageModel
 from tandem.lm.sampling import TREE_TEXTS, Request, Written, sample
+from tandem.lm.served import Served
 from tandem.seeds import derive
 from tandem.text.cases import Case
 
 ENVIRONMENTS = 64  # that are open at once
 Fits = Callable[[Prompt], bool]
+Writer = LanguageModel | Served
 
 
 class Ask(NamedTuple):
@@ -27,13 +29,14 @@ class Ask(NamedTuple):
 
 
 def write(
-    toolbox: Toolbox | None, lm: LanguageModel, tokens: int, asks: Sequence[Ask], name: object = ""
+    toolbox: Toolbox | None, lm: Writer, tokens: int, asks: Sequence[Ask], name: object = ""
 ) -> list[Written]:
     """As `play`, or with no tools to run, an answer to each."""
+    draw = lm.sample if isinstance(lm, Served) else partial(sample, lm)
     if not toolbox:
-        return sample(lm, [x.request for x in asks], tokens)
+        return draw([x.request for x in asks], tokens)
     fits = partial(lm.fits, tokens=tokens)
-    return play(toolbox, asks, lambda x, thens: sample(lm, x, tokens, thens), fits, name)
+    return play(toolbox, asks, lambda x, thens: draw(x, tokens, thens), fits, name)
 
 
 def play(

@@ -10,9 +10,9 @@ from transformers import GenerationConfig
 
 from tandem import runtime
 from tandem.datasets.records import new_folder
-from tandem.exports.llama_cpp import write_gguf
 from tandem.exports.student import Student
 from tandem.lm.chat import standalone_template
+from tandem.lm.llama_cpp import write_gguf
 from tandem.lm.model import LanguageModel, load
 from tandem.workspace.workspace import Workspace
 

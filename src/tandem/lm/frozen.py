@@ -45,7 +45,7 @@ def freeze(network: Any, adapter: Path | None, int8: bool) -> None:
     PEFT takes a second to wrap and unwrap a model. Going layer by layer, each sum reuses the
     memory of the last.
     """
-    factors = _read(adapter, network.device) if adapter else {}
+    factors = read_factors(adapter, str(network.device)) if adapter else {}
     (use_integers if int8 else _use_floats)(network, factors)
     if factors:
         raise BadInput(f"The adapter in {adapter} is another model's: it has {min(factors)}.")
@@ -66,9 +66,9 @@ def _use_floats(network: Any, factors: Factors) -> None:
                 network.set_submodule(path, _Prepacked(weight, layer.bias))
 
 
-def _read(adapter: Path, device: torch.device) -> Factors:
+def read_factors(adapter: Path, device: str) -> Factors:
     scale = (config := _config(adapter))["lora_alpha"] / config["r"]
-    weights, factors = load_file(adapter / "adapter_model.safetensors", str(device)), {}
+    weights, factors = load_file(adapter / "adapter_model.safetensors", device), {}
     for key in filter(lambda key: key.endswith(".lora_A.weight"), weights):
         path = key.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
         factors[path] = scale * weights[key.replace(".lora_A.", ".lora_B.")], weights[key]

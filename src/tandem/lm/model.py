@@ -103,9 +103,12 @@ def _load_base(name: str, adapter: Path | None, max_tokens: int, int8: bool) -> 
     if lm.int8 or (is_float and lm.config.model_type in integers.ARCHITECTURES):
         network.set_attn_implementation(attention.NAME)
         lm.is_sparse = True
-    if adapter and (file := adapter / KNOWN_TOOLS).exists():
-        lm.known_tools = file.read_text(encoding="utf-8")
+    lm.known_tools = known_tools(adapter)
     return lm
+
+
+def known_tools(adapter: Path | None) -> str:
+    return file.read_text("utf-8") if adapter and (file := adapter / KNOWN_TOOLS).exists() else ""
 
 
 def if_filled(adapter: Path | None) -> Path | None:

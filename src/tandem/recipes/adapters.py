@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from tandem.lm.adapter import write_new_adapter
 from tandem.lm.model import LanguageModel, if_filled, load, load_frozen
+from tandem.lm.served import Served, served
 from tandem.lm.tree import Tokens
 from tandem.recipes.interface import Health, Job
 from tandem.text import guards
@@ -31,6 +33,16 @@ def frozen(job: Job[Any], role: str, folder: Path | None, exact: bool = False) -
     model, adapter = job.params.model(role), if_filled(job.folder(role, folder))
     base = job.params.base(role, adapter)
     return load_frozen(base, adapter, model.max_tokens, model.int8 and not exact)
+
+
+def sampler(
+    job: Job[Any], role: str, folder: Path, server: str | None
+) -> AbstractContextManager[LanguageModel | Served]:
+    """As `frozen`, but in the server that a command starts, if one is given."""
+    if not (server and (adapter := if_filled(job.folder(role, folder)))):
+        return nullcontext(frozen(job, role, folder))
+    base = job.params.base(role, adapter)
+    return served(server, base, adapter, job.params.model(role).max_tokens)
 
 
 def weights(job: Job[Any], role: str, folder: Path | None) -> bytes:

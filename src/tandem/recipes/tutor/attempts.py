@@ -4,18 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tandem.agents.episode import CUT, FAULTS, Play
-from tandem.agents.playing import Ask, write
+from tandem.agents.playing import Ask, Writer, write
 from tandem.datasets.conversation import Prompt
 from tandem.learning.statistics import known_mean
-from tandem.lm.model import LanguageModel
 from tandem.lm.scoring import Question
 from tandem.recipes.tutor.records import Attempt
 from tandem.recipes.tutor.task import Course
 
 
-def attempt(
-    course: Course, lm: LanguageModel, asks: Sequence[Ask], name: object = ""
-) -> list[Attempt]:
+def attempt(course: Course, lm: Writer, asks: Sequence[Ask], name: object = "") -> list[Attempt]:
     written = write(course.toolbox, lm, course.task.tokens, asks, name)
     return [Attempt(x.case.prompt, *y[:2]) for x, y in zip(asks, written, strict=True)]
 

@@ -1,5 +1,7 @@
 """The recipe's sections of params.yaml. The defaults and their comments are in that file."""
 
+import re
+import shlex
 from pathlib import Path
 from typing import Self
 
@@ -87,6 +89,15 @@ class Rollouts(Section):
     prompts: CountOrZero
     answers: Count
     temperature: Positive
+    server: str | None
+
+    @model_validator(mode="after")
+    def _hands_over(self) -> Self:
+        if self.server and not re.search("{adapter}|{gguf}", str(shlex.split(self.server))):
+            raise ValueError(
+                "server must name {adapter} or {gguf}, or it would run the bare model."
+            )
+        return self
 
 
 class Corrections(Feedback):

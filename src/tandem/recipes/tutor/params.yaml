@@ -55,6 +55,7 @@ rollouts:
   prompts: 192              # those with most to teach are the likeliest
   answers: 4                # sampled for each, or a greedy one if the reward cannot tell
   temperature: 1.0
+  server:                   # a command that serves the student's {adapter} or {gguf}, to sample them
 
 feedback:
   rl: true                  # false freezes the teacher, as its warm start left it

@@ -11,7 +11,7 @@ from tandem.lm.model import if_filled, load
 from tandem.lm.sampling import Request
 from tandem.lm.tuner import Tuner
 from tandem.params import Imitation
-from tandem.recipes.adapters import find_adapter, frozen, is_outdated, write_untrained
+from tandem.recipes.adapters import find_adapter, is_outdated, sampler, write_untrained
 from tandem.recipes.interface import MEMORY, QUESTIONS, Job, Pair, Report, untouched
 from tandem.recipes.texts import fix_cases, left_out
 from tandem.recipes.training import train_on_pairs
@@ -93,7 +93,8 @@ def rollouts(job: Job[TutorParams], out: Path) -> Report:
         several = [Request(case.prompt, settings.temperature, seed) for seed in seeds]
         requests = several if course.can_tell(case) else [Request(case.prompt)]
         asks += [Ask(case, request) for request in requests]
-    attempts = attempt(course, frozen(job, "student", job.parent.student), asks, job.seed())
+    with sampler(job, "student", job.parent.student, settings.server) as lm:
+        attempts = attempt(course, lm, asks, job.seed())
     write_records(out / ATTEMPTS, Attempt, attempts)
     clipped = known_mean(x.clipped for x in attempts)
     limit = "task.tokens or task.turns" if course.toolbox else "task.tokens"
