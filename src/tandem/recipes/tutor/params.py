@@ -89,7 +89,7 @@ class Rollouts(Section):
     prompts: CountOrZero
     answers: Count
     temperature: Positive
-    server: str | None
+    server: str | None = None
 
     @model_validator(mode="after")
     def _hands_over(self) -> Self:
