@@ -21,8 +21,14 @@ def write_rows(path, rows):
 
 
 def teach(root, learner):
+    workspace = create_workspace(root, "tutor", lesson(root, learner))
+    assert run_round(workspace).promoted
+    return workspace
+
+
+def lesson(root, learner):
     """Round 1 teaches it three answers. It has never seen a `door`, which the test file has."""
-    (data := root / "data").mkdir()
+    (data := root / "data").mkdir(parents=True)
 
     def rows(numbers, answers):
         return [
@@ -34,7 +40,7 @@ def teach(root, learner):
     write_rows(data / "train.jsonl", rows(range(60), ANSWERS))
     write_rows(data / "test.jsonl", rows(range(60, 64), ANSWERS | {"door": "drop"}))
     (data / "tools.json").write_text(json.dumps(TOOLS))
-    settings = {
+    return {
         **dict.fromkeys(("teacher.model", "student.model"), learner),
         **dict.fromkeys(("task.warm_start.epochs", "task.warm_start.teacher_epochs"), 0),
         **dict.fromkeys(("feedback.cases", "rollouts.prompts"), 0),
@@ -51,9 +57,6 @@ def teach(root, learner):
         "train_student.max_repeats": 20,
         "train_student.learning_rate": 0.01,
     }
-    workspace = create_workspace(data.parent, "tutor", settings)
-    assert run_round(workspace).promoted
-    return workspace
 
 
 @contextmanager

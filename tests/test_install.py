@@ -6,10 +6,13 @@ import shutil
 import site
 import sys
 
+import openai
 import pytest
-from helpers import command, copy_checkout, git
+from helpers import background, command, copy_checkout, git, listens, until
+from taught import ANSWERS, ask, lesson
 
 from tandem.params import ParamsFile
+from tandem.ports import free_port
 from tandem.workspace.pins import take_fingerprint
 
 
@@ -20,7 +23,7 @@ def assert_same_code(root):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git URL"])
-def test_init_and_run(tmp_path, prefect, source):
+def test_init_and_run(tmp_path, prefect, learner, source):
     checkout, venv = copy_checkout(tmp_path / "checkout"), tmp_path / "my venv"
     command(sys.executable, "-m", "venv", "--without-pip", venv)
     # The dependencies are borrowed. The editable Tandem is not: Python reads no .pth file there.
@@ -39,16 +42,16 @@ def test_init_and_run(tmp_path, prefect, source):
     env = {"PATH": os.defpath, "GIT_CONFIG_GLOBAL": str(config), "GIT_CONFIG_NOSYSTEM": "1"}
     env["PATH"] += os.pathsep + os.path.dirname(shutil.which("git"))  # noqa: PTH120
     tandem, root = venv / "bin/tandem", tmp_path / "my first try"
-    if source == "git URL":  # it builds the same wheel, so it starts the other recipe and stops
-        remote = [f"--set={role}.model=m@http://127.0.0.1:9/v1" for role in ("teacher", "student")]
-        command(tandem, "init", root, "--recipe", "review", *remote, env=env)
-        assert_same_code(root)
+    settings = [f"--set={key}={json.dumps(x)}" for key, x in lesson(root, learner).items()]
+    command(tandem, "init", root, "--recipe", "tutor", *settings, env=env)
+    assert_same_code(root)
+    if source == "git URL":  # it builds the same wheel
         return
-    small = ("teacher.kind=random", "threads=1", "rollouts.steps=64", "train_student.steps=64")
-    settings = [f"--set={setting}" for setting in small]
-    command(tandem, "init", root, "--tiny", *settings, env=env)
     assert "Warning" not in command(tandem, "run", root, env=env).stderr
+    with background(tandem, "serve", root, "--port", port := free_port(0), env=os.environ | env):
+        until(lambda: listens(port))
+        client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none")
+        assert ask(client, "5 key").choices[0].message.content == ANSWERS["key"]
 
     assert git(root, "log", "-1", "--format=%an: %s", "round-0001") == "Tandem: Round 1"
-    assert_same_code(root)
     assert str(tmp_path) not in git(root, "log", "--patch")
