@@ -26,8 +26,12 @@ def use(threads: int) -> None:
 
 
 def thread_settings(threads: int) -> dict[str, str]:
-    """Sums come out differently on different numbers of threads, so the number is a parameter."""
-    return {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+    """Sums come out differently on different numbers of threads, so the number is a parameter.
+
+    An idle thread soon sleeps. On a busy machine, it would spin on the core that the other needs.
+    """
+    counts = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+    return counts | {"GOMP_SPINCOUNT": "10000"}
 
 
 def collect_garbage_rarely() -> None:
