@@ -42,7 +42,8 @@ if __name__ == "__main__":
     seconds(reusing, 1)
     rows = []
     for speak in (reusing, afresh):
-        few, many = (seconds(speak, turns) for turns in TURNS)
+        runs = [[seconds(speak, turns) for turns in TURNS] for _ in range(3)]
+        few, many = sorted(runs, key=lambda run: run[1] / run[0])[1]  # the median ratio's
         rows.append([speak.__name__, f"{few:.1f}", f"{many:.1f}", f"{many / few:.1f}"])
         print(*rows[-1], flush=True)
     table("turns", ["Earlier turns", *(f"{x} turns, s" for x in TURNS), "Ratio"], rows)
