@@ -1,6 +1,5 @@
 """The recipe's sections of params.yaml. The defaults and their comments are in that file."""
 
-import re
 import shlex
 from pathlib import Path
 from typing import Self
@@ -93,7 +92,8 @@ class Rollouts(Section):
 
     @model_validator(mode="after")
     def _hands_over(self) -> Self:
-        if self.server and not re.search("{adapter}|{gguf}", str(shlex.split(self.server))):
+        words = shlex.split(self.server or "")  # which refuses a quote that is left open
+        if self.server and not any("{adapter}" in x or "{gguf}" in x for x in words):
             raise ValueError(
                 "server must name {adapter} or {gguf}, or it would run the bare model."
             )
