@@ -54,4 +54,5 @@ def test_init_and_run(tmp_path, prefect, learner, source):
         assert ask(client, "5 key").choices[0].message.content == ANSWERS["key"]
 
     assert git(root, "log", "-1", "--format=%an: %s", "round-0001") == "Tandem: Round 1"
+    assert_same_code(root)
     assert str(tmp_path) not in git(root, "log", "--patch")
