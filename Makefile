@@ -42,7 +42,7 @@ $(SHOP)/workspace.json: | .venv/.installed
 		--set rollouts.prompts=96 --set train_student.steps=64
 
 run: .venv/.installed
-	test -f $(DEMO)/workspace.json || $(BIN)/tandem init $(DEMO)
+	test -f $(DEMO)/workspace.json || $(BIN)/tandem init $(DEMO) --preset demo
 	$(BIN)/tandem run $(DEMO) --rounds 4
 	@gif=$$($(BIN)/tandem play $(DEMO)) && echo "The champion at work: $$gif"
 	@echo "Open MLflow with:     $(BIN)/tandem ui $(DEMO)"
@@ -70,7 +70,7 @@ scaling: setup
 	$(BIN)/python benchmarks/scaling.py rollouts teachers workers
 
 learning: setup
-	$(BIN)/python benchmarks/learning.py unlock redball judged strict greedy
+	$(BIN)/python benchmarks/learning.py demo judged
 	$(BIN)/python benchmarks/teachers.py
 
 levels: setup

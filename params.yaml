@@ -38,7 +38,7 @@ feedback:
   discount: 0.97            # on the task's reward, for each step
 
 preferences:
-  min_tries: 5              # an instruction tried less often in a situation makes no pair
+  min_tries: 5              # a choice makes no pair unless some like it were tried so often
   min_errors: 2.0           # nor does a gap of fewer standard errors
   prompts_per_situation: 6  # situations that differ only in interchangeable words are one
 

@@ -1,61 +1,61 @@
-"""Points a curriculum at BossLevel for an hour on one thread, and reports how far it gets."""
+"""Four arms on BossLevel, with no demonstrations. It goes on where it was stopped."""
 
 import argparse
-from dataclasses import replace
+from typing import Any
 
 from arms import Run, complete, table
-from levels import episodes
 
 from tandem.learning.statistics import estimate
-from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE
 from tandem.recipes.subgoals.simulator import Exam, Simulator
 
-LEVELS = ["GoToLocal", "PutNextLocal", "GoToObjMaze", "GoTo", "Synth"]
-SETTINGS = {
+SETTINGS: dict[str, Any] = {
     **RECIPE.presets["hard"],
     "task.level": "BossLevel",
-    "task.curriculum.levels": LEVELS,
-    "task.curriculum.mastery": 0.7,
-    "rollouts.steps": 32768,
-    "train_student.steps": 262144,
-    "evaluate.episodes": 8,  # each costs many prompts that never recur, so the score is taken once
+    "task.subgoal_steps": 48,  # to cross a maze
+    "task.curriculum.levels": ["PutNextLocal"],
+    "task.curriculum.mastery": 0.3,
+    "student.hidden": 256,
+    "rollouts.steps": 98304,
+    "rollouts.explore": 0.3,
+    "feedback.discount": 0.99,
+    "train_student.steps": 1048576,
+    "train_student.explore": 0.9,  # since a new prompt costs as much as a thousand steps
+    "train_student.novelty_bonus": 0.008,
+    "train_student.entropy_weight": 0.007,
+    "train_student.epochs": 2,
+    "train_student.gamma": 0.98,
+    "evaluate.episodes": 2,  # the score is taken once, at the end
     "evaluate.gate_episodes": 100,
+    "promote.max_drift_from_parent": 50.0,
 }
-EPISODES = 100
+EPISODES = 300
 
 
-def train(run: Run, budget: float) -> Run:
-    """Another round begins if one as long as the last would end within the budget."""
-    while 2 * run.minutes()[-1] - run.minutes()[max(run.rounds - 1, 0)] <= budget:
-        complete([run := replace(run, rounds=run.rounds + 1)], 1)
-    return run
-
-
-def row(run: Run, number: int) -> list[str]:
-    gate = (run.metric(number, "evaluate", f"gate_level_{n + 1}") for n in range(len(LEVELS) + 1))
+def row(run: Run) -> list[str]:
+    gate = (run.metric(n + 1, "evaluate", "gate_level_2") for n in range(1, run.rounds))
+    job = run.job("boss")
+    (marks,) = Simulator(job).examine([Exam(run.champion(), "score", run.seed, EPISODES)])
     return [
-        str(number),
-        ", ".join(f"{100 * x:.0f}" for x in gate if x == x),
-        "yes" if run.metric(number, "promote", "promoted") else "no",
-        f"{sum(episodes(run, n) for n in range(1, number + 1)):,.0f}",
-        f"{run.minutes()[number]:.1f}",
+        run.name,
+        ", ".join(f"{100 * x:.0f}" for x in gate),
+        "{:.1f} ({:.1f} to {:.1f})".format(*(100 * x for x in estimate(marks.successes))),
+        f"{run.steps()[-1]:,}",
+        f"{run.minutes()[-1]:.0f}",
     ]
 
 
-def main(seed: int, budget: float) -> None:
-    run = train(Run("BossLevel", SETTINGS, seed, rounds=0), budget)
-    header = ["Round", "The candidate on each level so far, %", "Promoted", "Episodes", "Minutes"]
-    table(", ".join(LEVELS), header, (row(run, n + 1) for n in range(run.rounds)))
-    simulator = Simulator(job := run.job("boss"))
-    pairs = {"untrained": Pair.inside(run.trial.folder / "no weights"), "champion": run.champion()}
-    for name, pair in pairs.items():
-        won = estimate(simulator.examine([Exam(pair, "score", job.seed(), EPISODES)])[0].successes)
-        print(f"BossLevel, the {name} pair: {won.score:.0%} ({won.low:.0%} to {won.high:.0%})")
+def main(arms: list[str], seed: int, rounds: int, workers: int) -> None:
+    known = RECIPE.arms(Run("BossLevel", SETTINGS, seed).setup()[1])
+    complete(runs := [Run(x, SETTINGS | dict(known[x]), seed, rounds) for x in arms], workers)
+    header = ["Arm", "As trained, from round 2", "Champion", "Steps", "Minutes"]
+    table("BossLevel: success, %", header, map(row, runs))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--arms", nargs="+", default=["mutual", "frozen", "random", "ppo"])
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--budget", type=float, default=60, help="in minutes")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--workers", type=int, default=2)
     main(**vars(parser.parse_args()))

@@ -11,53 +11,35 @@ from typing import Any
 import numpy as np
 from arms import Run, arms_of, complete, summary, table
 from matplotlib.figure import Figure
-from scipy import special
 
-from tandem.learning.statistics import lead, paired_sums
-from tandem.recipes.interface import Pair
 from tandem.recipes.subgoals import RECIPE
 
 _ALL = arms_of("subgoals")
-ARMS = {name: dict(_ALL[name]) for name in ("mutual", "frozen", "random", "ppo")}
+ARMS = ("mutual", "frozen", "random", "ppo", "unjudged")
 Arms = dict[str, list[Run]]
 
 
-def unlock(seeds: range, workers: int) -> None:
-    arms = _run("unlock", ARMS, seeds, workers)
-    _report("UnlockPickup", arms)
-    _teachers(arms["mutual"])
+def demo(seeds: range, workers: int) -> None:
+    """What `make run` does: the teacher judges, and instructions are strict."""
+    preset = dict(RECIPE.presets["demo"])
+    known = RECIPE.arms(Run("demo", preset, 0).setup()[1])
+    arms = _run("demo", {x: preset | dict(known[x]) for x in ARMS}, seeds, workers)
+    _report("The demo", arms)
     _draw(arms, Path("docs/curves.png"))
-
-
-def strict(seeds: range, workers: int) -> None:
-    changed = {arm: ARMS[arm] | {"task.strict": True} for arm in ("mutual", "frozen", "random")}
-    _report("UnlockPickup, task.strict", _run("strict", changed, seeds, workers))
-
-
-def greedy(seeds: range, workers: int) -> None:
-    """The teacher all but always gives its first choice."""
-    changed = {arm: ARMS[arm] | {"teacher.temperature": 0.01} for arm in ("mutual", "frozen")}
-    arms = _run("greedy", changed, seeds, workers, rounds=2)
-    _report("UnlockPickup, teacher.temperature 0.01", arms)
-
-
-def redball(seeds: range, workers: int) -> None:
-    changed = {arm: ARMS[arm] | {"task.level": "GoToRedBallNoDists"} for arm in ("mutual", "ppo")}
-    _report("GoToRedBallNoDists", _run("redball", changed, seeds, workers))
 
 
 def judged(seeds: range, workers: int) -> None:
     """With no `met`, so that LLM feedback is the student's only dense signal."""
-    taxi: dict[str, Any] = {"train_student.reward_weight": 0, "evaluate.gate_episodes": 200}
-    for level, own in (("UnlockPickup", {}), ("unruled:Taxi", taxi)):
-        own |= {"task.level": level, "teacher.judges": True}
-        arms = {arm: {**_ALL[arm], **own} for arm in ("mutual", "unjudged")}
-        _report(f"{level}, no `met`", _run("judged", arms, seeds, workers))
+    taxi = {"task.level": "unruled:Taxi", "train_student.reward_weight": 0}
+    taxi |= {"evaluate.episodes": 200, "evaluate.gate_episodes": 200}
+    arms = {arm: {**_ALL[arm], **taxi} for arm in ("mutual", "unjudged", "frozen")}
+    arms["overruled"] = arms["mutual"] | {"train_teacher.steps": 0}  # else as `frozen`
+    _report("Taxi, no `met`", _run("judged", arms, seeds, workers))
 
 
-def _run(study: str, arms: dict[str, Any], seeds: range, workers: int, rounds: int = 4) -> Arms:
+def _run(study: str, arms: dict[str, Any], seeds: range, workers: int) -> Arms:
     runs = {
-        arm: [Run(f"{study}/{arm}", overrides, seed, rounds) for seed in seeds]
+        arm: [Run(f"{study}/{arm}", overrides, seed) for seed in seeds]
         for arm, overrides in arms.items()
     }
     complete([run for group in runs.values() for run in group], workers)
@@ -75,28 +57,6 @@ def _report(title: str, arms: Arms) -> None:
         rows.append([f"`{arm}`", *map(summary, scores.T[1:]), seeds, trained])
     header = ["Arm", *(f"{n:,} steps" for n in steps[1:]), "Each seed, at the end", "As trained"]
     table(f"{title}: the champion's success, %", header, rows)
-
-
-def _teachers(runs: list[Run]) -> None:
-    """The champion's teacher against the untrained one, with one and the same student."""
-    rows = []
-    for run in runs:
-        last, job = run.folder(run.rounds), run.job("teachers")
-        champion = run.champion()
-        students = {"round 1's": run.folder(1) / "round/train_student", "final": champion.student}
-        for label, student in students.items():
-            pairs = {
-                "untrained": Pair(last / "no weights", student),
-                "trained": Pair(champion.teacher, student),
-            }
-            scores = RECIPE.steps.evaluate(job, champion, pairs).fixed
-            p = special.ndtr(-lead(*paired_sums(scores["trained"], scores["untrained"])))
-            means = [f"{100 * np.mean(cases):.1f}" for cases in scores.values()]
-            rows.append([run.seed, label, *means, f"{p:.1g}"])
-    header = ["Seed", "Student", "Untrained teacher", "Trained teacher", "p"]
-    table(
-        "Two teachers, one student: success, %", header, sorted(rows, key=lambda r: r[1] == "final")
-    )
 
 
 def _draw(arms: Arms, path: Path) -> None:
@@ -117,7 +77,7 @@ def _draw(arms: Arms, path: Path) -> None:
 
 
 STUDIES: dict[str, Callable[[range, int], None]] = {
-    study.__name__: study for study in (unlock, redball, judged, strict, greedy)
+    study.__name__: study for study in (demo, judged)
 }
 
 if __name__ == "__main__":

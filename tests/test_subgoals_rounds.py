@@ -143,9 +143,9 @@ def test_the_real_teacher_learns_from_the_student(tmp_path):
 
 
 def test_random_subgoals_keep_the_judge_where_the_task_does_without_its_met(tmp_path):
-    judged = QUICK | {"teacher.judges": True}
-    arm = RECIPE.arms(make_job(tmp_path, judged).params)["random"]
-    reports = run_stages(tmp_path, judged | arm, STAGES[:5])
+    demo = QUICK | RECIPE.presets["demo"]
+    arm = RECIPE.arms(make_job(tmp_path, demo).params)["random"]
+    reports = run_stages(tmp_path, demo | arm, STAGES[:5])
     assert reports["rollouts"].metrics["subgoals_met"] == 0  # nothing is judged yet
     assert reports["train_student"].curve[-1]["subgoals_met"] > 0
     assert not reports["preferences"].metrics["pairs"]

@@ -79,7 +79,9 @@ def test_options_are_the_whole_grammar_less_the_impossible_whatever_the_mission(
     ],
 )
 def test_when_a_subgoal_is_met(subgoal, yes, no):
-    assert is_met(subgoal, state_of(yes)) and not is_met(subgoal, state_of(no))
+    done, undone = (state_of(x) | {"handled": True} for x in (yes, no))
+    assert is_met(subgoal, done) and not is_met(subgoal, undone)
+    assert is_met(subgoal, state_of(yes)) != subgoal.startswith("open")  # it stood open already
 
 
 @pytest.mark.parametrize(
@@ -90,18 +92,22 @@ def test_when_a_subgoal_is_met(subgoal, yes, no):
         ([view(RED_KEY, LOCKED), view(RED_KEY, OPEN)], "opened the red door"),
         ([view(far=BLUE_BOX), view(front=BLUE_BOX)], "went to the blue box"),
         ([view(), view(far=BLUE_BOX)], "explored and found the blue box"),
+        ([view(RED_KEY), view(None, RED_KEY, BLUE_BOX)], "put the red key next to the blue box"),
         ([view(), view()], "did nothing"),
+        ([view(far=BLUE_BOX), view(), view(far=BLUE_BOX)], "did nothing"),
     ],
 )
 def test_what_the_student_did_in_words(views, words):
-    assert deed(*(cells.tobytes() for cells in views)) == words
+    states = [state_of(views[0])]
+    for cells in views[1:]:
+        states.append(track(states[-1], 0, {"image": cells}))
+    assert deed(*states[-2:]) == words
 
 
-def test_recolouring_keeps_which_colours_are_equal_and_can_be_undone():
+def test_recolouring_keeps_which_colours_are_equal():
     prompt = "the grey box, the red door, the grey key"
     assert prompts.rename(prompt, COLOURS) == "the red box, the green door, the red key"
-    assert prompts.restore_names("open the green door", prompt, COLOURS) == "open the red door"
-    assert prompts.restore_names("find a blue one", prompt, COLOURS) == "find a green one"
+    assert prompts.rename_like("open the red door", prompt, COLOURS) == "open the green door"
     assert prompts.rename(prompt, ()) == prompt
 
 
@@ -220,6 +226,10 @@ def test_in_a_crowded_level_the_options_give_nothing_away():
     assert task.describe(found) == task.describe(lost) and "box" not in task.describe(lost)
     assert task.subgoals(found) == task.subgoals(state_of(view(), "go to a grey ball"))
     assert len(task.subgoals(found)) == 1 + 2 * 18
+    maze, doors = BabyAI("BossLevel"), [state_of(view(far=x)) for x in (None, OPEN, LOCKED)]
+    assert {len(maze.subgoals(x)) for x in doors} == {1 + 2 * 24}
+    seen = [maze.describe(x).rpartition("seen ")[2] for x in doors]
+    assert seen == ["no locked door.", "no locked door.", "the locked red door."]
 
 
 def test_with_rename_the_model_is_asked_once_and_each_option_keeps_its_score(tmp_path, models):

@@ -22,6 +22,7 @@ RECIPE = Recipe(
     datasets="The teacher's pairs are instructions in one situation, by how the student fared "
     "after them. The student's are the teacher's first and second guess at what an event followed.",
     presets={
+        "demo": {"teacher.judges": True, "task.strict": True, "teacher.rename": True},
         "hard": {
             "task.level": "PutNextLocal",
             "teacher.rename": True,

@@ -46,10 +46,8 @@ def rename_like(text: str, prompt: str, words: Words) -> str:
     return _pattern(words).sub(lambda match: words[order.index(match[0])], text)
 
 
-def restore_names(instruction: str, prompt: str, words: Words) -> str:
-    """Give an instruction that follows `rename(prompt)` the words of the prompt itself."""
-    order = _mentioned(prompt, words)
-    return _pattern(words).sub(lambda match: order[words.index(match[0])], instruction)
+def blank(text: str, words: Words) -> str:
+    return _pattern(words).sub("*", text)
 
 
 @lru_cache(maxsize=64)

@@ -23,17 +23,11 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Advantage:
-    """How much better than usual the student fared after an instruction. Words are renamed."""
+    """How much better than usual the student should fare after an instruction."""
 
-    prompt: str
+    situation: str  # the prompt, with its words renamed
+    prompt: str  # as the teacher sees it
     instruction: str
-    tries: int
+    tries: int  # of choices that share its commonest trait
     advantage: float
-    resampled: list[float]  # the same estimate on each bootstrap sample of the episodes
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """A prompt that the teacher was given, in its real words."""
-
-    text: str
+    error: float  # the standard one, of its gap to the prompt's best

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tandem.cluster import spread
-from tandem.datasets.records import Preference, read_json, read_records, write_json, write_records
+from tandem.datasets.records import Preference, read_records, write_records
 from tandem.learning.optimizer import resume_adam, save_adam
 from tandem.learning.statistics import known_mean
 from tandem.progress import Ticker
@@ -18,8 +18,8 @@ from tandem.recipes.subgoals.evaluation import evaluate
 from tandem.recipes.subgoals.gif import play
 from tandem.recipes.subgoals.params import SubgoalsParams
 from tandem.recipes.subgoals.predictor import Predictor
-from tandem.recipes.subgoals.prompts import NOTHING, rename
-from tandem.recipes.subgoals.records import Advantage, Prompt, Stretch
+from tandem.recipes.subgoals.prompts import NOTHING
+from tandem.recipes.subgoals.records import Advantage, Stretch
 from tandem.recipes.subgoals.rules import Rules
 from tandem.recipes.subgoals.selection import make_pairs
 from tandem.recipes.subgoals.simulator import Exam, Simulator
@@ -71,8 +71,8 @@ def rollouts(job: Job[SubgoalsParams], out: Path) -> Report:
     if not steps:
         write_records(out / "stretches-00000.parquet", Stretch, [])
     note = (
-        f"The pair won {sum(successes):,} of {len(successes):,} episodes, and the student met "
-        f"{sum(met):,} of {len(met):,} subgoals."
+        f"The pair won {sum(successes):,} of {len(successes):,} episodes that ended, and the "
+        f"student met {sum(met):,} of {len(met):,} subgoals."
     )
     return Report(
         {
@@ -109,48 +109,43 @@ def feedback(job: Job[SubgoalsParams], rollouts: Path, out: Path) -> Report:
     """RL feedback gives each instruction an advantage; LLM feedback says what events follow."""
     settings, words = job.params.feedback, Rules(job.params.task.level, job.root).interchangeable
     teacher = job.params.teacher
-    write_json(out / "words.json", list(words))
     files = sorted(rollouts.glob("*.parquet")) if teacher.learns or teacher.has_model else []
     stretches = [stretch for file in files for stretch in read_records(file, Stretch)]
 
-    valued = stretches if settings.rl and teacher.learns else []
-    worth, advantages = values.estimate(valued, settings.discount, words, job.seed())
-    write_records(out / "advantages.parquet", Advantage, advantages)
-    asked = {rename(s.prompt, words) if teacher.rename else s.prompt for s in valued}
-    write_records(out / "prompts.parquet", Prompt, map(Prompt, sorted(asked)))
-    if teacher.realtime_feedback:
-        worth.save(out)
-
-    judgements = []
+    judgements, weighed = [], list[Advantage]()
     if settings.llm and teacher.has_model:
         # It has no adapter, which has learned to prefer the instructions that pay.
         judge = Teacher(teacher.model_copy(update={"kind": "model"}), None, job.cache, words)
         judgements = judging.judge(judge, stretches, words)
+    if settings.rl and stretches:
+        worth, each = values.estimate(stretches, settings.discount, words, job.seed("values"))
+        if teacher.learns:
+            weighed += values.weigh(stretches, each, words, teacher.rename, job.seed())
+        if judgements:
+            before = judging.load(job.parent.student)
+            judgements = judging.overrule(judgements, stretches, each, before, words, job.seed())
+        if teacher.realtime_feedback:
+            worth.save(out)
+    write_records(out / "advantages.parquet", Advantage, weighed)
     write_records(out / JUDGEMENTS, Preference, judgements)
-    followed, situations = sum(x.chosen != NOTHING for x in judgements), len(worth.situations)
-    notes = []
-    if advantages:
-        notes.append(
-            f"The reward weighed {len(advantages):,} choices in {situations:,} situations."
-        )
-    if judgements:
-        notes.append(
-            f"The teacher judged {len(judgements):,} kinds of event, of which {followed:,} follow "
-            "an instruction."
-        )
-    return Report(
-        {"situations": situations, "events": len(judgements), "events_followed": followed},
-        note=" ".join(notes),
-    )
+
+    situations = len({x.situation for x in weighed})
+    followed = sum(x.chosen != NOTHING for x in judgements)
+    overruled = sum(x.origin == judging.OVERRULED for x in judgements)
+    notes = {
+        f"The reward weighed {len(weighed):,} choices in {situations:,} situations.": weighed,
+        f"The teacher judged {len(judgements):,} kinds of event, of which {followed:,} follow an "
+        "instruction.": judgements,
+        f"The reward overruled it on {overruled:,}.": overruled,
+    }
+    metrics = {"events": len(judgements), "events_followed": followed, "overruled": overruled}
+    return Report({"situations": situations, **metrics}, note=" ".join(filter(notes.get, notes)))
 
 
 def preferences(job: Job[SubgoalsParams], feedback: Path, out: Pair) -> Report:
     """Advantages become the teacher's pairs; judgements are the student's."""
-    settings = job.params.preferences
     advantages = read_records(feedback / "advantages.parquet", Advantage)
-    prompts = [prompt.text for prompt in read_records(feedback / "prompts.parquet", Prompt)]
-    words = tuple(read_json(feedback / "words.json"))
-    pairs = make_pairs(advantages, prompts, words, settings, job.seed("pairs"))
+    pairs = list(make_pairs(advantages, job.params.preferences, job.seed("pairs")))
     write_records(out.teacher / "pairs.parquet", Preference, pairs)
 
     judgements = read_records(feedback / JUDGEMENTS, Preference)

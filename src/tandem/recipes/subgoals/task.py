@@ -20,7 +20,7 @@ class Task:
         raise NotImplementedError
 
     def describe(self, state: Any) -> str:
-        """What the teacher is told. It learns only where the same words recur."""
+        """What the teacher is told. Each new text costs a pass of the model."""
         raise NotImplementedError
 
     def subgoals(self, state: Any) -> Iterable[str]:

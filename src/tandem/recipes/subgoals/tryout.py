@@ -14,7 +14,7 @@ from tandem.recipes.interface import Job, Pair
 from tandem.recipes.subgoals import judging, plain
 from tandem.recipes.subgoals.curriculum import reached
 from tandem.recipes.subgoals.params import SubgoalsParams
-from tandem.recipes.subgoals.prompts import NOTHING, rename
+from tandem.recipes.subgoals.prompts import NOTHING, blank, rename
 from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.rollout import Rollout
 from tandem.recipes.subgoals.rules import brief
@@ -152,14 +152,15 @@ def _judge_situations(
     params: SubgoalsParams, stretches: Sequence[Stretch], words: tuple[str, ...], out: Tryout
 ) -> None:
     situations = Counter(rename(stretch.situation, words) for stretch in stretches)
+    tries = Counter(blank(stretch.instruction, words) for stretch in stretches)
     scale = params.rollouts.steps / sum(len(stretch.rewards) for stretch in stretches)
     lone = sum(count == 1 for count in situations.values()) / len(stretches)
-    if params.teacher.kind == "model" and params.feedback.rl and lone > 0.5:
+    if params.teacher.kind == "model" and lone > 0.5:
         out.warnings.append(
-            f"{lone:.0%} of the descriptions came only once. The teacher learns only where one "
-            "recurs, and each new one costs time. Let describe() say less, with no exact numbers."
+            f"{lone:.0%} of the descriptions came only once. Each new one costs the teacher "
+            "time. Let describe() say less, with no exact numbers."
         )
-    elif params.feedback.rl and max(situations.values()) * scale < 4 * params.preferences.min_tries:
+    elif params.feedback.rl and max(tries.values()) * scale < 4 * params.preferences.min_tries:
         out.warnings.append("The rollouts are too few to make pairs. Raise rollouts.steps.")
 
 

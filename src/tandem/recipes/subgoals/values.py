@@ -4,19 +4,24 @@ Only the task's reward enters here. The student's bonus for meeting a subgoal wo
 teacher to set easy ones.
 """
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from tandem.datasets.records import read_json, write_json
-from tandem.recipes.subgoals.prompts import Words, pooled, rename
+from tandem.recipes.subgoals import traits
+from tandem.recipes.subgoals.environments import Array
+from tandem.recipes.subgoals.prompts import Words, rename, rename_like
 from tandem.recipes.subgoals.records import Advantage, Stretch
+from tandem.recipes.subgoals.regression import Regression, gaps
+from tandem.seeds import derive
 
 FILE = "values.json"
-RESAMPLES = 64
-_TOLERANCE = 1e-7
+MAX_PROMPTS = 1024  # whose options get an advantage
 
 
 @dataclass(frozen=True)
@@ -24,11 +29,12 @@ class Values:
     """The discounted task reward to expect from a situation, whatever the next instruction."""
 
     discount: float = 1.0
-    situations: dict[str, float] = field(default_factory=dict)
-    words: Sequence[str] = ()  # those that are renamed in the situations
+    situations: dict[str, float] = field(default_factory=dict)  # what each of their traits adds
+    words: Sequence[str] = ()  # the interchangeable ones
 
     def worth(self, situation: str) -> float:
-        return self.situations.get(rename(situation, tuple(self.words)), 0.0)
+        own = traits.of_situation(situation, tuple(self.words))
+        return sum(self.situations.get(trait, 0.0) for trait in own)
 
     def advantage(self, stretch: Stretch) -> float:
         earned, carried = _backup(stretch, self.discount)
@@ -44,45 +50,37 @@ class Values:
 
 def estimate(
     stretches: Sequence[Stretch], discount: float, words: Words, seed: int
-) -> tuple[Values, list[Advantage]]:
-    """Fit values by temporal differences over stretches, and average the errors by instruction.
+) -> tuple[Values, Array]:
+    """The values, and each stretch's advantage with its draws.
 
-    An instruction is thus credited with the situation that it led to, even if a later one spoilt
-    the episode. The whole fit is repeated on resampled episodes to show how much of it is noise.
+    A stretch is credited with the situation that it led to, even if a later one spoilt the episode.
     """
-    if not stretches:
-        return Values(discount, {}, words), []
-    situations: dict[str, int] = {}
-    keys: dict[tuple[str, str], int] = {}
-    start, end = (
-        np.array([situations.setdefault(rename(text, words), len(situations)) for text in texts])
-        for texts in ([s.situation for s in stretches], [s.next_situation for s in stretches])
-    )
-    asked = (pooled(s.prompt, s.instruction, words) for s in stretches)
-    key = np.array([keys.setdefault(texts, len(keys)) for texts in asked])
-    earned, carried = np.array([_backup(s, discount) for s in stretches]).T
-    tolerance = _TOLERANCE * max(1.0, np.abs(earned).max())
-    episodes, episode = np.unique([s.episode for s in stretches], return_inverse=True)
+    of = cache(partial(traits.of_situation, words=words))
+    earned, carried = np.array([_backup(x, discount) for x in stretches]).T
+    ahead = [of(x.next_situation) for x in stretches], carried
+    episodes = [x.episode for x in stretches]
+    fit = Regression([of(x.situation) for x in stretches], earned, episodes, seed, ahead)
+    return Values(discount, fit.weights(), words), fit.errors
 
-    def fit(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        def mean_by(index: np.ndarray, amounts: np.ndarray, size: int) -> np.ndarray:
-            total = np.bincount(index, weights, size)
-            return np.bincount(index, weights * amounts, size) / np.maximum(total, 1e-12)
 
-        values, change = np.zeros(len(situations)), np.inf
-        while change > tolerance:  # a contraction, since the discount is below 1
-            updated = mean_by(start, earned + carried * values[end], len(situations))
-            values, change = updated, np.abs(updated - values).max()
-        return values, mean_by(key, earned + carried * values[end] - values[start], len(keys))
-
-    values, advantages = fit(np.ones(len(stretches)))
-    draws = np.random.default_rng(seed).exponential(size=(RESAMPLES, len(episodes)))
-    resampled = np.array([fit(weights[episode])[1] for weights in draws])  # a Bayesian bootstrap
-    tries = np.bincount(key)
-    return Values(discount, dict(zip(situations, values.tolist(), strict=True)), words), [
-        Advantage(*texts, int(tries[k]), float(advantages[k]), resampled[:, k].tolist())
-        for texts, k in keys.items()
-    ]
+def weigh(
+    stretches: Sequence[Stretch], advantages: Array, words: Words, renamed: bool, seed: int
+) -> Iterator[Advantage]:
+    """Every option of the teacher's prompts, whether or not it was ever tried just there."""
+    of = partial(traits.of_choice, words=words)
+    given = [of(x.prompt, x.instruction) for x in stretches]
+    fit = Regression(given, advantages, [x.episode for x in stretches], seed)
+    tries = Counter(trait for own in given for trait in own)
+    offered: dict[str, set[str]] = defaultdict(set)
+    for prompt, options in {(x.prompt, tuple(x.options)) for x in stretches}:
+        seen = partial(rename_like, prompt=prompt, words=words if renamed else ())
+        offered[seen(prompt)].update(map(seen, options))
+    for prompt in sorted(offered, key=lambda x: derive(seed, x))[:MAX_PROMPTS]:
+        own = {x: of(prompt, x) for x in sorted(offered[prompt])}
+        amounts = fit(own.values())
+        for option, advantage, error in zip(own, amounts[:, 0], gaps(amounts)[1], strict=True):
+            count = max(tries[trait] for trait in own[option])
+            yield Advantage(rename(prompt, words), prompt, option, count, advantage, error)
 
 
 def _backup(stretch: Stretch, discount: float) -> tuple[float, float]:

@@ -19,7 +19,7 @@ _HANGS = "SynthS5R2"
 
 class BabyAI(Task):
     """In a crowded level no list of what was seen would ever recur. There the teacher is told only
-    of doors, and may name any key, ball or box, whether the level has it or not.
+    of locked doors, and may name any thing, whether the episode has it or not.
     """
 
     interchangeable = grid.COLOURS
@@ -35,18 +35,18 @@ class BabyAI(Task):
                 f"as module:Class. {suggest(level, names)}"
             )
         self._id = levels()[level]
-        self._crowded = _is_crowded(self._id)
+        self._any = _things_if_crowded(self._id)
 
     def environment(self, render_mode: str | None) -> str:
         return self._id
 
     def describe(self, state: State) -> str:
-        seen = grid.doors(state) if self._crowded else grid.others(state)
-        return words.describe(state["mission"], grid.carried(state), seen, self._crowded)
+        seen = grid.locked(state) if self._any else grid.others(state)
+        none = {(): "nothing", grid.LOOSE: "no door"}.get(self._any, "no locked door")
+        return words.describe(state["mission"], grid.carried(state), seen, none)
 
     def subgoals(self, state: State) -> Sequence[str]:
-        things = grid.doors(state) + grid.LOOSE if self._crowded else grid.others(state)
-        return grammar.options(grid.carried(state), things)
+        return grammar.options(grid.carried(state), self._any or grid.others(state))
 
     def met(self, subgoal: str, state: State) -> bool:
         return grammar.is_met(subgoal, state)
@@ -61,19 +61,21 @@ class BabyAI(Task):
         return state["mission"]
 
     def narrate(self, states: Sequence[State]) -> str:
-        return f"The student {words.deed(*(state['view'] for state in states))}."
+        return f"The student {words.deed(*states)}."
 
     def features(self, observations: Sequence[Any], instructions: Sequence[str]) -> Any:
         return features(np.array([seen["image"] for seen in observations]), instructions)
 
 
 @cache
-def _is_crowded(level: str) -> bool:
-    """Whether any of many first views holds more than a few things."""
+def _things_if_crowded(level: str) -> tuple[tuple[int, int], ...]:
+    """All that there could be, if any of many first views holds more than a few."""
     import envpool
 
     pool = envpool.make(level, env_type="gymnasium", num_envs=128, num_threads=1, seed=0)
-    return any(len(grid.in_view(view.tobytes())) > FEW_THINGS for view in pool.reset()[0]["image"])
+    views = [grid.in_view(view.tobytes()) for view in pool.reset()[0]["image"]]
+    has_doors = any(grid.is_door(thing) for view in views for thing in view)
+    return grid.DOORS * has_doors + grid.LOOSE if max(map(len, views)) > FEW_THINGS else ()
 
 
 @cache

@@ -48,7 +48,7 @@ def is_met(subgoal: str, state: State) -> bool:
         case "pick":
             return holding
         case "open":
-            return facing and state_at(view, FRONT) == OPEN
+            return facing and state_at(view, FRONT) == OPEN and state["handled"]
         case "drop":
             return not holding
     return facing and not holding and any(thing_at(view, x) == things[1] for x in BESIDE_FRONT)

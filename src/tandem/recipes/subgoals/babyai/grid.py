@@ -8,7 +8,8 @@ from typing import Any, TypedDict
 KINDS = ("unseen", "empty", "wall", "floor", "door", "key", "ball", "box", "goal", "lava", "agent")
 COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")
 DOOR_STATES = ("open", "closed", "locked")
-DOOR, BOX, OPEN = KINDS.index("door"), KINDS.index("box"), DOOR_STATES.index("open")
+DOOR, BOX = KINDS.index("door"), KINDS.index("box")
+OPEN, CLOSED, LOCKED = range(len(DOOR_STATES))
 ACTION_NAMES = ("left", "right", "forward", "pick up", "drop", "toggle", "done")
 FORWARD = ACTION_NAMES.index("forward")
 Cell = tuple[int, int]
@@ -18,6 +19,7 @@ BESIDE_FRONT = ((2, 5), (4, 5), (3, 4))
 # A thing is a door, key, ball or box, with its colour, in one number. Two red balls are one thing.
 THINGS = len(KINDS) * len(COLOURS)
 NOTHING = -1
+DOORS = tuple((DOOR * len(COLOURS) + colour, CLOSED) for colour in range(len(COLOURS)))
 LOOSE = tuple((thing, 0) for thing in range((DOOR + 1) * len(COLOURS), (BOX + 1) * len(COLOURS)))
 _THING = re.compile(b"[%c-%c]" % (DOOR, BOX))
 
@@ -81,8 +83,8 @@ def others(state: State) -> tuple[tuple[int, int], ...]:
     return tuple(sorted(item for item in state["seen"].items() if item[0] != held))
 
 
-def doors(state: State) -> tuple[tuple[int, int], ...]:
-    return tuple(sorted(item for item in state["seen"].items() if is_door(item[0])))
+def locked(state: State) -> tuple[tuple[int, int], ...]:
+    return tuple(sorted(item for item in state["seen"].items() if item[1] == LOCKED))
 
 
 def is_door(thing: int) -> bool:
