@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from arms import Run, complete, table
 from scipy.special import softmax
-from transformers import AutoTokenizer
 
 from tandem.learning.statistics import estimate
+from tandem.lm.model import load_parts
 from tandem.recipes.subgoals.prompts import advice_prompt
 from tandem.recipes.subgoals.simulator import Simulator
 from tandem.recipes.subgoals.teacher import Teacher
@@ -30,7 +30,7 @@ class PerToken(Teacher):
 
     @cached_property
     def tokenizer(self) -> Any:
-        return AutoTokenizer.from_pretrained(self.settings.model)
+        return load_parts(self.settings.model)[1]
 
     def choices(self, prompt: str, instructions: tuple[str, ...]) -> Any:
         lengths = np.array([len(self.tokenizer(x).input_ids) for x in instructions])
