@@ -1,6 +1,6 @@
 """Gymnasium's Taxi: fetch a passenger from one of four stops, and take them to another.
 
-Expect 85% to 100% after two rounds. PPO with no teacher stays at 5%, as random play does.
+Expect about 100% after two rounds. PPO with no teacher learns nothing.
 """
 
 import gymnasium as gym
