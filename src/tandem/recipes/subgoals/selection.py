@@ -32,7 +32,7 @@ def make_pairs(
         rows = [x for x in own if x.tries >= settings.min_tries]
         best = max((x.advantage for x in rows), default=0.0)
         good = [x for x in rows if not is_clear(best - x.advantage, x.error)]
-        for worse in (x for x in rows if x not in good):
+        for worse in (x for x in rows if is_clear(best - x.advantage, x.error)):
             leads = [(x, x.advantage - worse.advantage, hypot(x.error, worse.error)) for x in good]
             if clear := [lead for lead in leads if is_clear(*lead[1:])]:
                 chosen, gap, error = clear[rng.integers(len(clear))]

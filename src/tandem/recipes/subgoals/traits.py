@@ -13,20 +13,22 @@ from tandem.recipes.subgoals.prompts import Words, blank, pooled, rename
 _Sentence = tuple[str, ...]
 
 
-def of_situation(situation: str, words: Words) -> list[str]:
+@lru_cache(maxsize=4096)
+def of_situation(situation: str, words: Words) -> tuple[str, ...]:
     """Its wording, its sentences and words, and what a sentence repeats of an earlier one."""
     sentences = _sentences(situation)
     parts = ["", *map(" ".join, sentences), *(word for x in sentences for word in x)]
     parts += [link for x, y in combinations(sentences, 2) for link in _links(y, x)]
-    return [rename(situation, words), *_blanked(parts, words)]
+    return rename(situation, words), *_blanked(parts, words)
 
 
-def of_choice(prompt: str, instruction: str, words: Words) -> list[str]:
+@lru_cache(maxsize=4096)
+def of_choice(prompt: str, instruction: str, words: Words) -> tuple[str, ...]:
     """Its wording, the instruction with each sentence, and where the prompt has its words."""
     sentences, told = _sentences(prompt), tuple(instruction.split())
     parts = [told[0], instruction, *(f"{instruction} | {' '.join(x)}" for x in sentences)]
     parts += [link for sentence in sentences for link in _links(told, sentence)]
-    return ["\0".join(pooled(prompt, instruction, words)), *_blanked(parts, words)]
+    return "\0".join(pooled(prompt, instruction, words)), *_blanked(parts, words)
 
 
 @lru_cache(maxsize=64)

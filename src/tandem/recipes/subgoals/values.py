@@ -7,7 +7,7 @@ teacher to set easy ones.
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +55,7 @@ def estimate(
 
     A stretch is credited with the situation that it led to, even if a later one spoilt the episode.
     """
-    of = cache(partial(traits.of_situation, words=words))
+    of = partial(traits.of_situation, words=words)
     earned, carried = np.array([_backup(x, discount) for x in stretches]).T
     ahead = [of(x.next_situation) for x in stretches], carried
     episodes = [x.episode for x in stretches]

@@ -36,14 +36,14 @@ class BabyAI(Task):
             )
         self._id = levels()[level]
         self._any = _things_if_crowded(self._id)
+        self._none = {(): "nothing", grid.LOOSE: "no door"}.get(self._any, "no locked door")
 
     def environment(self, render_mode: str | None) -> str:
         return self._id
 
     def describe(self, state: State) -> str:
         seen = grid.locked(state) if self._any else grid.others(state)
-        none = {(): "nothing", grid.LOOSE: "no door"}.get(self._any, "no locked door")
-        return words.describe(state["mission"], grid.carried(state), seen, none)
+        return words.describe(state["mission"], grid.carried(state), seen, self._none)
 
     def subgoals(self, state: State) -> Sequence[str]:
         return grammar.options(grid.carried(state), self._any or grid.others(state))
