@@ -31,10 +31,12 @@ from tandem.workspace.archive import Archive
 RESULTS = Path("runs/benchmarks").absolute()
 
 
-def arms_of(name: str) -> Mapping[str, Mapping[str, Any]]:
-    """What each arm of a recipe changes in its defaults."""
-    recipe, params = resolve(ParamsFile.read(find_recipe(name, Path()).defaults), Path())
-    return recipe.arms(params)
+def arms_of(name: str, shared: Mapping[str, Any] = {}) -> dict[str, dict[str, Any]]:
+    """What each arm of a recipe changes in its defaults, with the settings that all share."""
+    file = ParamsFile.read(find_recipe(name, Path()).defaults)
+    file.update(shared)
+    recipe, params = resolve(file, Path())
+    return {arm: {**shared, **own} for arm, own in recipe.arms(params).items()}
 
 
 @dataclass(frozen=True)

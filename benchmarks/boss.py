@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from arms import Run, complete, table
+from arms import Run, arms_of, complete, table
 
 from tandem.learning.statistics import estimate
 from tandem.recipes.subgoals import RECIPE
@@ -46,8 +46,8 @@ def row(run: Run) -> list[str]:
 
 
 def main(arms: list[str], seed: int, rounds: int, workers: int) -> None:
-    known = RECIPE.arms(Run("BossLevel", SETTINGS, seed).setup()[1])
-    complete(runs := [Run(x, SETTINGS | dict(known[x]), seed, rounds) for x in arms], workers)
+    known = arms_of("subgoals", SETTINGS)
+    complete(runs := [Run(x, known[x], seed, rounds) for x in arms], workers)
     header = ["Arm", "As trained, from round 2", "Champion", "Steps", "Minutes"]
     table("BossLevel: success, %", header, map(row, runs))
 

@@ -21,9 +21,8 @@ Arms = dict[str, list[Run]]
 
 def demo(seeds: range, workers: int) -> None:
     """What `make run` does: the teacher judges, and instructions are strict."""
-    preset = dict(RECIPE.presets["demo"])
-    known = RECIPE.arms(Run("demo", preset, 0).setup()[1])
-    arms = _run("demo", {x: preset | dict(known[x]) for x in ARMS}, seeds, workers)
+    known = arms_of("subgoals", RECIPE.presets["demo"])
+    arms = _run("demo", {x: known[x] for x in ARMS}, seeds, workers)
     _report("The demo", arms)
     _draw(arms, Path("docs/curves.png"))
 

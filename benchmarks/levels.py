@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from arms import Run, complete, table
+from arms import Run, arms_of, complete, table
 
 from tandem.recipes.subgoals import RECIPE
 from tandem.recipes.subgoals.steps import SHARD_ENVS, SHARD_HORIZON
@@ -42,8 +42,8 @@ def runs_of(level: str, seeds: list[int]) -> list[Run]:
     rounds, own = LEVELS[level]
     shared = {**RECIPE.presets["hard"], "task.level": level, **own}
     runs = [Run(f"{level}, mutual", shared, seed, rounds) for seed in seeds]
-    arms = RECIPE.arms(runs[0].setup()[1])
-    return runs + [Run(f"{level}, {x}", shared | dict(arms[x]), seeds[0], rounds) for x in CONTROLS]
+    arms = arms_of("subgoals", shared)
+    return runs + [Run(f"{level}, {x}", arms[x], seeds[0], rounds) for x in CONTROLS]
 
 
 def main(levels: list[str], seeds: list[int], workers: int) -> None:
