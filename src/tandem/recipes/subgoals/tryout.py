@@ -14,13 +14,14 @@ from tandem.recipes.interface import Job, Pair
 from tandem.recipes.subgoals import judging, plain
 from tandem.recipes.subgoals.curriculum import reached
 from tandem.recipes.subgoals.params import SubgoalsParams
-from tandem.recipes.subgoals.prompts import NOTHING, blank, rename
+from tandem.recipes.subgoals.prompts import NOTHING, rename
 from tandem.recipes.subgoals.records import Stretch
 from tandem.recipes.subgoals.rollout import Rollout
 from tandem.recipes.subgoals.rules import brief
 from tandem.recipes.subgoals.simulator import Simulator
 from tandem.recipes.subgoals.teacher import Teacher
 from tandem.recipes.subgoals.training import train_ppo
+from tandem.recipes.subgoals.traits import of_choice
 from tandem.recipes.subgoals.world import World
 from tandem.recipes.tryout import Tryout, learning_pace, timed
 
@@ -152,7 +153,7 @@ def _judge_situations(
     params: SubgoalsParams, stretches: Sequence[Stretch], words: tuple[str, ...], out: Tryout
 ) -> None:
     situations = Counter(rename(stretch.situation, words) for stretch in stretches)
-    tries = Counter(blank(stretch.instruction, words) for stretch in stretches)
+    tries = Counter(y for x in stretches for y in of_choice(x.prompt, x.instruction, words))
     scale = params.rollouts.steps / sum(len(stretch.rewards) for stretch in stretches)
     lone = sum(count == 1 for count in situations.values()) / len(stretches)
     if params.teacher.kind == "model" and lone > 0.5:
