@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import Any
 
-from peers.defaults import NOWHERE, default_job
+from peers.defaults import default_job
 from peers.race import Done, Work
 from tandem.datasets.records import Preference
 
@@ -31,7 +31,7 @@ def tandem(pairs: Sequence[Preference]) -> Work:
     from tandem.lm.model import load
     from tandem.lm.tuner import Tuner
 
-    tuner = Tuner(load(MODEL), RANK, LEARNING_RATE, NOWHERE, seed=0)
+    tuner = Tuner(load(MODEL), RANK, LEARNING_RATE, None, seed=0)
     plain: dict[str, Any] = dict(beta=SETTINGS.beta, choice_weight=0, likelihood_weight=0, seed=0)
 
     def work() -> Done:
@@ -58,7 +58,7 @@ def trl(pairs: Sequence[Preference], bf16: bool) -> Work:
     network = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     ensure_adapter(lm := LanguageModel.of(network, tokenizer, 512), RANK, seed=0)
-    optimizer = resume_adam(lm.network, LEARNING_RATE, NOWHERE)
+    optimizer = resume_adam(lm.network, LEARNING_RATE, None)
     rows = [
         dict(
             prompt=tokenizer.bos_token + x.prompt, chosen=f" {x.chosen}", rejected=f" {x.rejected}"

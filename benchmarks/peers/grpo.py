@@ -5,7 +5,7 @@ Both have the same student and adapter. The reward is the length, so that every 
 
 import tempfile
 
-from peers.defaults import CAUSAL, NOWHERE
+from peers.defaults import CAUSAL
 from peers.questions import ANSWERS, PROMPTS, TOKENS, messages
 from peers.race import Done, Work
 
@@ -20,7 +20,7 @@ def tandem() -> Work:
     from tandem.recipes.tutor.params import TrainStudent
     from tandem.recipes.tutor.records import Judged
 
-    tuner = Tuner(load(CAUSAL, int8=True), RANK, LEARNING_RATE, NOWHERE, seed=0)
+    tuner = Tuner(load(CAUSAL, int8=True), RANK, LEARNING_RATE, None, seed=0)
     sizes = {"steps": 1, "batch_prompts": len(ASKED), "max_repeats": 1}
     settings = TrainStudent(**sizes, learning_rate=LEARNING_RATE, policy_weight=1, clip=0.2)
 

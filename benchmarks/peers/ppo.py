@@ -7,7 +7,7 @@ timed, Tandem also sets and checks those.
 
 from typing import Any
 
-from peers.defaults import NOWHERE, default_job
+from peers.defaults import default_job
 from peers.race import Done, Work
 
 JOB = default_job()
@@ -23,7 +23,7 @@ def tandem(subgoals: bool = False) -> Work:
     kind = "random" if subgoals else "none"
     settings, simulator = JOB.params.train_student, Simulator(default_job({"teacher.kind": kind}))
     student = simulator.student(JOB.parent.student)
-    optimizer = resume_adam(student, settings.learning_rate, NOWHERE)
+    optimizer = resume_adam(student, settings.learning_rate, None)
     course = simulator.course(JOB.parent, 0, settings.envs)
     return lambda: Done(int(train_ppo(student, optimizer, course, settings, 0)[-1]["step"]))
 

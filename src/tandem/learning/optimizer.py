@@ -8,11 +8,13 @@ from safetensors.torch import load_file, save_file
 FILE = "optimizer.safetensors"
 
 
-def resume_adam(model: torch.nn.Module, learning_rate: float, folder: Path) -> torch.optim.Adam:
+def resume_adam(
+    model: torch.nn.Module, learning_rate: float, folder: Path | None
+) -> torch.optim.Adam:
     """Adam over the model's trainable weights, with the state in `folder` if there is one."""
     weights = [(name, w) for name, w in model.named_parameters() if w.requires_grad]
     optimizer = torch.optim.Adam(weights, lr=learning_rate, eps=1e-6, fused=True)
-    if (folder / FILE).exists():
+    if folder and (folder / FILE).exists():
         by_name = dict(weights)
         for key, tensor in load_file(folder / FILE).items():
             name, _, slot = key.rpartition(".")

@@ -31,7 +31,7 @@ class Tuner:
         lm: LanguageModel,
         rank: int,
         learning_rate: float,
-        parent: Path,
+        parent: Path | None,
         seed: int,
         processes: int = 1,
     ) -> None:

@@ -10,6 +10,7 @@ from tandem.lm.adapter import write_new_adapter
 from tandem.lm.model import LanguageModel, if_filled, load, load_frozen
 from tandem.lm.served import Served, served
 from tandem.lm.tree import Tokens
+from tandem.lm.tuner import Tuner
 from tandem.recipes.interface import Health, Job
 from tandem.text import guards
 
@@ -33,6 +34,14 @@ def frozen(job: Job[Any], role: str, folder: Path | None, exact: bool = False) -
     model, adapter = job.params.model(role), if_filled(job.folder(role, folder))
     base = job.params.base(role, adapter)
     return load_frozen(base, adapter, model.max_tokens, model.int8 and not exact)
+
+
+def tuner_for(job: Job[Any], role: str) -> Tuner:
+    """It goes on from the parent, at the rate in the section `train_ROLE`."""
+    model, adapter = job.params.model(role), find_adapter(job, role, getattr(job.parent, role))
+    lm = load(model.model, adapter, model.max_tokens, model.int8)
+    rate = getattr(job.params, f"train_{role}").learning_rate
+    return Tuner(lm, model.lora_rank, rate, adapter, job.seed("adapter"), job.params.processes)
 
 
 def sampler(

@@ -35,6 +35,7 @@ def text_recipe(package: str, **own: Any) -> Recipe:
         models=lambda params: tuple(
             key for key, name in params.model_names().items() if not split_endpoint(name)
         ),
+        sources=lambda params: tuple(params.sources()),
         imports=lambda params: (f"{package}.steps", *SLOW_IMPORTS),
         **{"structural": ("teacher.model", "student.model", *STRUCTURAL), **own},
     )

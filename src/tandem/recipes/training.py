@@ -8,9 +8,7 @@ from typing import Any
 from tandem.datasets.preferences import unpair
 from tandem.datasets.records import Preference
 from tandem.lm.finetune import train_dpo, train_kto
-from tandem.lm.model import load
-from tandem.lm.tuner import Tuner
-from tandem.recipes.adapters import find_adapter
+from tandem.recipes.adapters import tuner_for
 from tandem.recipes.interface import Job, Report, untouched
 from tandem.text.params import OnPairs
 
@@ -25,16 +23,14 @@ def train_on_pairs(
     in_order: bool = False,
 ) -> Report:
     """The settings are those of the section `train_ROLE`."""
-    model, parent = job.params.model(role), getattr(job.parent, role)
     settings: OnPairs = getattr(job.params, f"train_{role}")
-    if not model.trains:
+    if not job.params.model(role).trains:
         return untouched(role, "it is an endpoint")
     if not settings.epochs:
         return untouched(role, f"train_{role}.epochs is 0")
     if not pairs:
         return untouched(role, "there are no preference pairs")
-    adapter = find_adapter(job, role, parent)
-    lm = load(model.model, adapter, model.max_tokens, model.int8)
+    lm = (tuner := tuner_for(job, role)).lm
     fitting = [
         pair for pair in pairs if lm.holds(pair.prompt, (pair.chosen, pair.rejected), openings)
     ]
@@ -50,8 +46,7 @@ def train_on_pairs(
         "likelihood_weight": settings.likelihood_weight,
         "seed": None if in_order else job.seed(),
     }
-    rate, seed = settings.learning_rate, job.seed("adapter")
-    with Tuner(lm, model.lora_rank, rate, adapter or out, seed, job.params.processes) as tuner:
+    with tuner:
         if method == "kto":
             curve = train_kto(tuner, labelled, **shared)
         else:

@@ -7,18 +7,29 @@ from pathlib import Path
 
 from tandem.datasets.sources import is_on_the_hub
 from tandem.errors import BadInput
-from tandem.judging.settings import Panel, check_seat
-from tandem.lm.hub import folder_of, split_name
+from tandem.judging.settings import check_seat
+from tandem.lm.endpoint import split_endpoint
+from tandem.lm.hub import check_model, folder_of, split_name
 from tandem.progress import say
+from tandem.text.params import TextParams
 
 
-def check_source(source: str, key: str) -> None:
-    parts = Path(source).parts
-    if not is_on_the_hub(source) and (parts[:1] != ("data",) or ".." in parts):
-        raise BadInput(
-            f"{key}: a round records only the files under the workspace's data/. "
-            f"Copy '{source}' there, and name it as data/{Path(source).name}."
-        )
+def check_names(params: TextParams) -> None:
+    """Of the models that write or judge, and of the data."""
+    trained = [x.model for x in (params.teacher, params.student) if x.trains]
+    for key, name in params.model_names().items():
+        if key.startswith("task.panel"):
+            refuse_trained(name, trained, key)
+            check_seat(name, params.task.panel, key)
+        elif not (split_endpoint(name) or key.startswith("task.reward")):
+            check_model(name, key)
+    for key, source in params.sources().items():
+        parts = Path(source).parts
+        if not is_on_the_hub(source) and (parts[:1] != ("data",) or ".." in parts):
+            raise BadInput(
+                f"{key}: a round records only the files under the workspace's data/. "
+                f"Copy '{source}' there, and name it as data/{Path(source).name}."
+            )
 
 
 def tell_unread(source: str, columns: Collection[str]) -> None:
@@ -27,11 +38,6 @@ def tell_unread(source: str, columns: Collection[str]) -> None:
             f"{source}: no model is shown the columns {', '.join(columns)}. If one is a part of "
             "the task, add it: 'columns: {input: NAME}'."
         )
-
-
-def check_judge(name: str, panel: Panel, trained: Iterable[str], key: str) -> None:
-    refuse_trained(name, trained, key)
-    check_seat(name, panel, key)
 
 
 def refuse_trained(name: str, trained: Iterable[str], key: str) -> None:

@@ -81,6 +81,10 @@ class TextParams(Params):
         """The model that an adapter is for."""
         return str(self.model(role).model)
 
+    def sources(self) -> dict[str, str]:
+        """The user's data that is in use, by its key."""
+        return dict(self.task.all_sources())
+
     def model_names(self) -> dict[str, str]:
         """Every model in use, by its key."""
         return {"teacher.model": self.teacher.model, "student.model": self.student.model}

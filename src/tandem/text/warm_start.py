@@ -36,7 +36,7 @@ def teach(
     fitting = [x for x in examples if lm.holds(x.prompt, x.completions, x.verbatim)]
     say(f"    Warm start of the {out.name}: {len(fitting):,} of {len(examples):,} examples fit")
     if fitting:
-        tuner = Tuner(lm, model.lora_rank, settings.learning_rate, out, seed)
+        tuner = Tuner(lm, model.lora_rank, settings.learning_rate, None, seed)
         steps, size = settings.steps, settings.batch_prompts
         vary = partial(Swaps(fitting if swaps else [], seed).vary, lm)
         imitate(

@@ -17,7 +17,6 @@ RECIPE = text_recipe(
     schema=GuidedParams,
     check=check,
     warm_start=lambda params: params.task.title if params.task.starts_warm else None,
-    sources=lambda params: tuple(params.task.all_sources()),
     datasets=(
         "`teacher-openings` ranks a guide's openings (arXiv 2306.11816) by the reward that the "
         "learner reached from them. They are beginnings of completions, and end in mid-text."

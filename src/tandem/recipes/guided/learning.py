@@ -11,11 +11,9 @@ from torch import Tensor
 
 from tandem.datasets.records import read_json, write_json
 from tandem.learning.statistics import known_mean
-from tandem.lm.model import load
 from tandem.lm.tree import Tokens
-from tandem.lm.tuner import Tuner
 from tandem.progress import Ticker, plot
-from tandem.recipes.adapters import find_adapter
+from tandem.recipes.adapters import tuner_for
 from tandem.recipes.guided import warm_start
 from tandem.recipes.guided.algorithms import Mode, mode_of
 from tandem.recipes.guided.critic import Critic
@@ -34,12 +32,8 @@ PROGRESS, CRITICS = "progress.json", "critics"
 class Trainer:
     def __init__(self, job: Job[GuidedParams]) -> None:
         self._job, self._settings, self._parent = job, job.params.train_student, job.parent.student
-        self._cases, student = read_cases(job.params), job.params.student
-        start = find_adapter(job, "student", self._parent)
-        self.lm = load(student.model, start, student.max_tokens)
-        rate, processes = self._settings.learning_rate, job.params.processes
-        seed = job.seed("adapter")
-        self._tuner = Tuner(self.lm, student.lora_rank, rate, self._parent, seed, processes)
+        self._cases, self._tuner = read_cases(job.params), tuner_for(job, "student")
+        self.lm = self._tuner.lm
         self.collector = Collector(job, self.lm, Reward(job.params.task, self._cases, job.cache))
         self._critics: dict[str, Critic] = {}
         file = self._parent / PROGRESS

@@ -147,6 +147,9 @@ class GuidedParams(TextParams):
     train_student: TrainStudent
     evaluate: Evaluate
 
+    def sources(self) -> dict[str, str]:
+        return {key: x for key, x in super().sources().items() if x != BUILT_IN}
+
     def model_names(self) -> dict[str, str]:
         terms = self.task.reward
         judges = self.task.panel.models if any(x.kind == JUDGES for x in terms.values()) else []

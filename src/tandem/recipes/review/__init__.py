@@ -25,7 +25,6 @@ RECIPE = text_recipe(
     schema=ReviewParams,
     check=check,
     warm_start=lambda params: params.task.examples,
-    sources=lambda params: tuple(params.sources()),
     datasets=(
         "Made by the feedback loop of arXiv 2408.08688. `student-single` improves a model alone: "
         "its prompt is the task. `student-loop` improves the loop: its prompt also holds a draft "

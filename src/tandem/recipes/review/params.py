@@ -111,7 +111,6 @@ class ReviewParams(TextParams):
         }
 
     def sources(self) -> dict[str, str]:
-        """The user's data that is in use, by its key."""
         named = {**self.task.all_sources(), "task.warm_start.examples": self.task.examples}
         named |= {
             f"preferences.mix.{i}.source": x.source for i, x in enumerate(self.preferences.mix)

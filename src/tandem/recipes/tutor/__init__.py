@@ -26,7 +26,6 @@ RECIPE = text_recipe(
     check=check,
     structural=STRUCTURAL,
     warm_start=lambda params: params.task.examples,
-    sources=lambda params: tuple(params.task.all_sources()),
     datasets=(
         "`student-answers` sets an answer that the reward verified over one of the student's "
         "failures. `teacher-corrections` sets one over a mistake of the teacher's, or over a "

@@ -7,11 +7,9 @@ from tandem.agents.tools import REWARD
 from tandem.datasets.calls import as_lines, tool_names
 from tandem.datasets.conversation import with_tools
 from tandem.errors import BadInput
-from tandem.lm.endpoint import split_endpoint
-from tandem.lm.hub import check_model
 from tandem.progress import say
 from tandem.recipes.tutor.params import ENVIRONMENT, TutorParams
-from tandem.text.checks import check_judge, check_source, tell_unread
+from tandem.text.checks import check_names, tell_unread
 from tandem.text.room import framing
 
 
@@ -19,14 +17,8 @@ def check(params: TutorParams) -> None:
     from tandem.recipes.tutor.material import KEY
     from tandem.recipes.tutor.task import Course
 
-    task, trained = params.task, [x.model for x in (params.teacher, params.student) if x.trains]
-    for key, name in params.model_names().items():
-        if task.panel and key.startswith("task.panel"):
-            check_judge(name, task.panel, trained, key)
-        elif not split_endpoint(name):
-            check_model(name, key)
-    for key, source in task.all_sources().items():
-        check_source(source, key)
+    check_names(params)
+    task = params.task
     (cases := (course := Course(params, Path())).cases).tell()
     if course.function:
         course.function.require_rows(cases.attempts)

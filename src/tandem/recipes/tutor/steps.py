@@ -7,11 +7,10 @@ from pathlib import Path
 from tandem.agents.playing import Ask
 from tandem.datasets.records import Preference, read_records, write_json, write_records
 from tandem.learning.statistics import known_mean
-from tandem.lm.model import if_filled, load
+from tandem.lm.model import if_filled
 from tandem.lm.sampling import Request
-from tandem.lm.tuner import Tuner
 from tandem.params import Imitation
-from tandem.recipes.adapters import find_adapter, is_outdated, sampler, write_untrained
+from tandem.recipes.adapters import is_outdated, sampler, tuner_for, write_untrained
 from tandem.recipes.interface import MEMORY, QUESTIONS, Job, Pair, Report, untouched
 from tandem.recipes.texts import fix_cases, left_out
 from tandem.recipes.training import train_on_pairs
@@ -202,19 +201,16 @@ def train_teacher(job: Job[TutorParams], data: Path, out: Path) -> Report:
 
 
 def train_student(job: Job[TutorParams], data: Path, out: Path) -> Report:
-    student, settings, parent = job.params.student, job.params.train_student, job.parent.student
+    settings = job.params.train_student
     if not settings.steps:
         return untouched("student", "train_student.steps is 0")
     rehearsals = read_records(data / REHEARSALS, Rehearsal)
     attempts = read_records(data / ATTEMPTS, Advantage)
-    if is_new := is_outdated(job, "student", parent):
+    if is_new := is_outdated(job, "student", job.parent.student):
         rehearsals, attempts = [replace(x, weight=1.0) for x in rehearsals], []
         steps = math.ceil(settings.max_repeats * len(rehearsals) / settings.batch_prompts)
         settings = settings.model_copy(update={"steps": steps})
-    adapter = find_adapter(job, "student", parent)
-    lm = load(student.model, adapter, student.max_tokens, student.int8)
-    rate, seed = settings.learning_rate, job.seed("adapter")
-    with Tuner(lm, student.lora_rank, rate, adapter or out, seed, job.params.processes) as tuner:
+    with tuner_for(job, "student") as tuner:
         curve = learning.train(tuner, rehearsals, attempts, settings, job.seed())
     if not curve:
         return untouched("student", "no answer is verified yet, and no case's rewards differ")
