@@ -1,4 +1,4 @@
-"""The share of default rounds that goes to DVC, Prefect, MLflow, imports and loading.
+"""The share of the demo's rounds that goes to DVC, Prefect, MLflow, imports and loading.
 
 The workspace's stage scripts get a stopwatch, which runs while a stage works and stands still
 while it imports a module or loads a model. All other time of `tandem run` is overhead.
@@ -52,7 +52,7 @@ class Night(NamedTuple):
 
 def watched_workspace(root: Path) -> Workspace:
     shutil.rmtree(root, ignore_errors=True)
-    workspace, folder = create_workspace(root), str(Path(__file__).parent)
+    workspace, folder = create_workspace(root, preset="demo"), str(Path(__file__).parent)
     for stage in STAGES:
         script = _SCRIPT.format(folder=folder, log=str(_log(workspace)), stage=stage)
         (root / "stages" / f"{stage}.py").write_text(script)
