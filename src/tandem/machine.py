@@ -2,8 +2,11 @@
 
 import atexit
 import gc
+import hashlib
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
@@ -13,6 +16,8 @@ from tandem.errors import BadInput
 
 if TYPE_CHECKING:
     import torch
+
+_SPINS, _SOON = "GOMP_SPINCOUNT", "10000"
 
 
 def use(threads: int) -> None:
@@ -28,10 +33,27 @@ def use(threads: int) -> None:
 def thread_settings(threads: int) -> dict[str, str]:
     """Sums come out differently on different numbers of threads, so the number is a parameter.
 
-    An idle thread soon sleeps. On a busy machine, it would spin on the core that the other needs.
+    An idle thread soon sleeps, though not at once, since waking it is slow.
     """
     counts = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-    return counts | {"GOMP_SPINCOUNT": "10000"}
+    return counts | {_SPINS: os.environ.get(_SPINS, _SOON)}
+
+
+def fit_to_load() -> None:
+    """Unless two cores are free now, idle threads of later processes sleep at once.
+
+    There, one that spins holds up the one that it waits for. No result depends on this.
+    """
+    began, used = time.monotonic(), time.process_time()
+
+    def spin(block: bytes) -> None:
+        while time.monotonic() < began + 0.2:
+            hashlib.sha256(block)  # which lets the other thread run
+
+    with ThreadPoolExecutor(2) as pool:
+        pool.map(spin, [bytes(2**20)] * 2)
+    cores = (time.process_time() - used) / (time.monotonic() - began)
+    os.environ[_SPINS] = _SOON if cores > 1.5 else "0"
 
 
 def collect_garbage_rarely() -> None:

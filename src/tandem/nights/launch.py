@@ -8,7 +8,7 @@ from typing import Any
 
 from tandem import runtime
 from tandem.errors import BadInput, Failure, exit_on_error, explain, require_space
-from tandem.machine import collect_garbage_rarely
+from tandem.machine import collect_garbage_rarely, fit_to_load
 from tandem.nights import server
 from tandem.nights.alerts import alert, check_webhook
 from tandem.params import ParamsFile
@@ -30,6 +30,7 @@ def launch(workspace: Workspace, rounds: int | None, hours: float | None) -> int
     starts a temporary one on loopback, whose database is the workspace's own.
     """
     check_webhook()
+    fit_to_load()
     env = server.settings(workspace.root) | {OWNER: f"process {os.getpid()} (tandem run)"}
     url = os.environ.get(server.API_URL) or server.running_server(workspace.root)
     parameters = {"directory": str(workspace.root), "rounds": rounds, "hours": hours}

@@ -21,6 +21,7 @@ from tandem import params, runtime
 from tandem.datasets.records import read_json, replace_file
 from tandem.errors import BadInput, Failure, explain, require_space
 from tandem.lm import allowance
+from tandem.machine import fit_to_load
 from tandem.nights import upkeep
 from tandem.nights.alerts import alert
 from tandem.nights.stopping import why_stop
@@ -111,6 +112,8 @@ class Night:
             diary.running = str(run.id) if run else ""
             diary.scheduled = time.time() if tick else diary.scheduled
             self._save()
+            if self._is_deployed:  # `tandem run` has looked, before it started Prefect
+                fit_to_load()
             self._held = lock.pop_all()
             self._runner = runtime.once(Runner)  # `tandem run` has prepared one
             self._held.callback(self._runner.close)
