@@ -15,12 +15,15 @@ ASKED, RANK, LEARNING_RATE = PROMPTS[::4], 16, 1e-4
 def tandem() -> Work:
     from tandem.lm.model import load
     from tandem.lm.sampling import Request, sample
+    from tandem.lm.scoring import Question, log_probs
     from tandem.lm.tuner import Tuner
     from tandem.recipes.tutor import datasets, learning
     from tandem.recipes.tutor.params import TrainStudent
     from tandem.recipes.tutor.records import Judged
 
     tuner = Tuner(load(CAUSAL, int8=True), RANK, LEARNING_RATE, None, seed=0)
+    # A first pass back rounds the weights for that direction, which is a part of loading.
+    log_probs(tuner.lm, [Question("a", ("b",))])[0].sum().backward()
     sizes = {"steps": 1, "batch_prompts": len(ASKED), "max_repeats": 1}
     settings = TrainStudent(**sizes, learning_rate=LEARNING_RATE, policy_weight=1, clip=0.2)
 
