@@ -1,5 +1,7 @@
 """Accumulation, checkpointing, bfloat16 and several processes, all on the CPU."""
 
+import os
+import subprocess
 from pathlib import Path
 
 import guided
@@ -123,3 +125,17 @@ def test_a_gpu_that_torch_counts_but_cannot_use_is_passed_over(monkeypatch):
     assert machine.find("auto") == "cpu"
     with pytest.raises(BadInput, match="no cuda device that it can use"):
         machine.find("cuda")
+
+
+def test_on_a_busy_machine_idle_threads_do_not_spin(monkeypatch):
+    monkeypatch.setenv("GOMP_SPINCOUNT", "10000")
+    loops = [
+        subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(3 * os.cpu_count())
+    ]
+    try:
+        machine.fit_to_load()
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.wait()
+    assert machine.thread_settings(2)["GOMP_SPINCOUNT"] == "0"

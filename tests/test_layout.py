@@ -76,6 +76,7 @@ def test_a_new_version_of_a_package_counts(package, tmp_path, monkeypatch):
     assert fingerprint(own=[task]) == before | {package.replace("_", "-"): "99.0"} != before
 
 
+@pytest.mark.slow
 def test_the_checkout_is_a_pipeline_that_notices_a_changed_library(tmp_path):
     checkout = copy_checkout(tmp_path)
     edit_params(checkout, {"teacher.kind": "random", "threads": 1, "rollouts.steps": 64})
