@@ -39,7 +39,11 @@ SETTINGS: dict[str, Any] = {
     "promote.max_drift_from_parent": 50.0,
 }
 # An untrained teacher does best when it is sharper, and has no use for rollouts.
-FROZEN = {"teacher.temperature": 0.6, "rollouts.steps": 0, "train_student.steps": 2359296}
+FROZEN = {
+    "teacher.temperature": 0.6,
+    "rollouts.steps": 0,
+    "train_student.steps": SETTINGS["rollouts.steps"] + SETTINGS["train_student.steps"],
+}
 EPISODES = 600
 
 

@@ -16,7 +16,8 @@ from arms import Run, complete, table
 from scipy.special import softmax
 
 from tandem.learning.statistics import estimate
-from tandem.lm.model import load_parts
+from tandem.lm.hub import MAX_TOKENS
+from tandem.lm.model import load_framing
 from tandem.recipes.subgoals.prompts import advice_prompt
 from tandem.recipes.subgoals.simulator import Simulator
 from tandem.recipes.subgoals.teacher import Teacher
@@ -30,7 +31,7 @@ class PerToken(Teacher):
 
     @cached_property
     def tokenizer(self) -> Any:
-        return load_parts(self.settings.model)[1]
+        return load_framing(self.settings.model, MAX_TOKENS).tokenizer
 
     def choices(self, prompt: str, instructions: tuple[str, ...]) -> Any:
         lengths = np.array([len(self.tokenizer(x).input_ids) for x in instructions])
