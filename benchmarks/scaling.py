@@ -32,6 +32,7 @@ from tandem.workspace import layout
 from tandem.workspace.archive import Archive
 
 HOME = RESULTS.resolve() / "scaling"
+DEMO = dict(RECIPE.presets["demo"])  # as the night has it
 TEACHERS = (scoring.MODEL, CAUSAL, "HuggingFaceTB/SmolLM2-1.7B-Instruct")
 
 
@@ -47,7 +48,9 @@ def round_2(folder: Path) -> Path:
 def collect(root: Path, times: int) -> Work:
     """The stages whose work grows with the rollouts."""
     steps = times * default_job().params.rollouts.steps
-    round_ = Round(root, RECIPE, default_job({"rollouts.steps": steps}).params, root / "cache")
+    round_ = Round(
+        root, RECIPE, default_job(DEMO | {"rollouts.steps": steps}).params, root / "cache"
+    )
     return lambda: Done(len([round_.run(stage) for stage in STAGES[:3]]))
 
 
@@ -102,7 +105,7 @@ def workers() -> None:
         subprocess.run([*ISOLATED, sys.executable, __file__, "workers"], check=True)
         return
     machine.use(1)
-    params, results = default_job({"threads": 1}).params, set()
+    params, results = default_job(DEMO | {"threads": 1}).params, set()
     found: dict[int, list[tuple[float, ...]]] = {count: [] for count in (0, 1, 2)}
     RECIPE.steps.write_untrained(default_job(), "teacher", round_2(HOME / "0"))  # for its imports
     with two_nodes(HOME):
