@@ -27,16 +27,17 @@ def use(threads: int) -> None:
         if "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(threads)
     os.environ.update(settings)
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors then cost few page faults
 
 
 def thread_settings(threads: int) -> dict[str, str]:
     """Sums come out differently on different numbers of threads, so the number is a parameter.
 
-    An idle thread soon sleeps, though not at once, since waking it is slow.
+    An idle thread soon sleeps, though not at once, since waking it is slow. Large tensors get large
+    pages, which cost few faults.
     """
     counts = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-    return counts | {_SPINS: os.environ.get(_SPINS, _SOON)}
+    defaults = {_SPINS: _SOON, "THP_MEM_ALLOC_ENABLE": "1"}
+    return counts | {key: os.environ.get(key, value) for key, value in defaults.items()}
 
 
 def fit_to_load() -> None:
