@@ -28,6 +28,8 @@ def build(kind, models, folder):
     network = tf.AutoModelForCausalLM.from_config(config)
     for layer in network.model.layers:
         layer.post_attention_layernorm.weight.data[3] = 10
+    for bias in (x for name, x in network.named_parameters() if name.endswith("bias")):
+        bias.data.normal_()
     for part in (network.bfloat16(), tokenizer):
         part.save_pretrained(folder)
     ensure_adapter(lm := load(str(folder)), 4, 0)
@@ -48,18 +50,28 @@ def test_scores_and_gradients_are_near_those_in_float32(kind, vnni, models, tmp_
         lm = load(name, adapter, int8=int8)
         (scores := log_probs(lm, QUESTIONS)[0]).sum().backward()
         assert lm.packs and lm.dtype == torch.float32  # or no prompt would be shared
-        return scores.detach(), torch.cat(
-            [x.grad.flatten() for x in lm.network.parameters() if x.requires_grad]
-        )
+        return scores.detach(), [x.grad for x in lm.network.parameters() if x.requires_grad]
 
-    (exact, slope), (rounded, rounded_slope) = scored(False), scored(True)
+    (exact, slopes), (rounded, rounded_slopes) = scored(False), scored(True)
     with torch.no_grad():
         merged, bare = (
             log_probs(load_frozen(name, x, 512, True), QUESTIONS)[0] for x in (adapter, None)
         )
     for near in (rounded, merged):
         assert 0 < (near - exact).abs().max() < min(0.3, (bare - exact).abs().max() / 3)
-    assert torch.cosine_similarity(slope, rounded_slope, 0) > 0.98
+    for slope, near in zip(slopes, rounded_slopes, strict=True):
+        assert (slope - near).norm() < 0.4 * slope.norm()
+
+
+def test_a_model_that_only_infers_lets_go_of_its_stored_weights(models, tmp_path):
+    name, _ = build("llama", models, tmp_path)
+    before, trained = (tmp_path / "model.safetensors").read_bytes(), load(name, int8=True)
+    frozen = load_frozen(name, None, 512, True)
+    assert not any(x.numel() for path, x in frozen.network.named_parameters() if "proj" in path)
+    assert (tmp_path / "model.safetensors").read_bytes() == before
+    assert all(x.ne(0).float().mean() > 0.99 for x in trained.network.parameters())
+    with torch.no_grad():
+        assert torch.equal(log_probs(frozen, QUESTIONS)[0], log_probs(trained, QUESTIONS)[0])
 
 
 def test_another_architecture_stays_in_float32(models):

@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from transformers.pytorch_utils import Conv1D
 
 from tandem.lm.hub import split_name
+from tandem.lm.integers import fuse_adapter
 from tandem.lm.model import KNOWN_TOOLS, LanguageModel, load
 
 
@@ -32,6 +33,7 @@ def ensure_adapter(lm: LanguageModel, rank: int, seed: int) -> None:
         fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in lm.network.modules()),
     )
     lm.network = get_peft_model(lm.network, config, revision=split_name(lm.name)[1]).eval()
+    fuse_adapter(lm.network)
 
 
 class Turns:

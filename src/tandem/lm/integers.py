@@ -5,9 +5,12 @@ So both factors are first turned by a Hadamard matrix, which spreads them out (a
 It takes the operators of torch's compiler.
 """
 
+import ctypes
 import math
+import mmap
 import platform
-from functools import cache, cached_property, lru_cache
+import re
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -21,6 +24,9 @@ Factors = dict[str, tuple[Tensor, Tensor]]  # by a layer's path: two, whose prod
 ARCHITECTURES = ("llama", "granite", "mistral", "phi3", "qwen2", "qwen3", "smollm3")
 _BLOCK = 64  # channels that are turned together, if they divide into such blocks
 _ROWS = 64  # of a matrix that are rounded at once, and stay in the CPU's cache
+_MIDDLE = torch.tensor(128.5)  # of a byte, and the half by which cutting off rounds
+_FEW_BLOCKS = 512  # below which oneDNN takes longer to start than MKL to finish
+_SIBLINGS = re.compile(r"\b([qkv]|gate|up)_proj$")  # layers of one module that have one input
 
 
 def suits(config: Any, device: torch.device) -> bool:
@@ -28,21 +34,45 @@ def suits(config: Any, device: torch.device) -> bool:
     return is_known and device.type == "cpu" and platform.machine() == "x86_64"
 
 
-def use_integers(network: Any, factors: Factors, spared: Any = None) -> None:
-    """The layers stay, so that an adapter can be added and trained. All else becomes float32.
+def use_integers(network: Any, factors: Factors | None = None) -> None:
+    """The layers stay, so that an adapter can be added and trained. All states become float32.
 
-    `factors` are those of an adapter that is added to the weights first. They are used up.
+    With `factors`, which are an adapter's and are used up, the model can only infer.
     """
+    head, groups = network.get_output_embeddings(), dict[str, dict[str, nn.Linear]]()
     for path, layer in network.named_modules():
-        if isinstance(layer, nn.Linear) and layer is not spared:
-            weight, bias = (
-                layer.weight.detach(),
-                None if layer.bias is None else layer.bias.detach(),
-            )
-            layer.forward = _Layer(weight, bias, factors.pop(path, None))  # type: ignore[assignment]
+        if isinstance(layer, nn.Linear):
+            groups.setdefault(_SIBLINGS.sub("", path), {})[path] = layer
+        elif isinstance(layer, nn.Embedding):
+            layer.register_forward_hook(lambda *given: given[2].float())
         else:
             for own in layer.parameters(recurse=False):
                 own.data = own.data.float()
+    for group in groups.values():
+        parts = [(x.weight, (factors or {}).pop(path, None)) for path, x in group.items()]
+        matrix = _Matrix(*parts)
+        for place, layer in enumerate(group.values()):
+            layer.forward = _Layer(layer, matrix, place, layer is head)  # type: ignore[assignment]
+            if factors is not None and layer is not head:  # whose weights may be the embeddings
+                _discard(layer.weight)
+
+
+def fuse_adapter(network: Any) -> None:
+    """PEFT's own sum of a layer and its adapter takes longer than both of them."""
+    for layer in network.modules():
+        if hasattr(layer, "base_layer") and isinstance(own := layer.base_layer.forward, _Layer):
+            (name,) = layer.active_adapters
+            adapter = layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
+            layer.forward = partial(own, adapter=adapter)
+
+
+def _discard(weight: Tensor) -> None:
+    """Linux would keep its pages for as long as any tensor of the mapped file lives."""
+    skipped = -weight.data_ptr() % mmap.PAGESIZE
+    size = max(0, weight.nbytes - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+    start = ctypes.c_void_p(weight.data_ptr() + skipped)
+    ctypes.CDLL(None).madvise(start, ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+    weight.data = weight.new_empty(0)
 
 
 def quick_floats() -> Any:
@@ -53,73 +83,98 @@ def quick_floats() -> Any:
 
 
 class _Matrix:
-    def __init__(self, weight: Tensor, gain: tuple[Tensor, Tensor] | None = None) -> None:
-        # Without VNNI, sums of two products are kept in 16 bits, which leaves a weight only 7.
-        top = 127 if machine.has_vnni() else 63
-        digits, scales = torch.empty(weight.shape, dtype=torch.int8), []
-        for part in (slice(first, first + _ROWS) for first in range(0, len(weight), _ROWS)):
-            rows = weight[part].float()
-            scaled, scale = _turned(rows.addmm(gain[0][part], gain[1]) if gain else rows, top)
-            digits[part] = scaled.round_()
-            scales.append(scale[:, 0])
-        self._weight, self._scales = (
-            torch.ops.onednn.qlinear_prepack(digits, None),
-            torch.cat(scales),
-        )
-        self._zeros = torch.zeros(len(weight), dtype=torch.long)
+    """Of layers that have one input, each with what its weights gain."""
 
-    def times(self, inputs: Tensor) -> Tensor:
-        digits, scale = _rounded(inputs)
-        given = digits, 1.0, 128, self._weight, self._scales, self._zeros
-        product = torch.ops.onednn.qlinear_pointwise(
-            *given, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return torch.as_tensor(product.mul_(scale))
+    @torch.no_grad()
+    def __init__(self, *layers: tuple[Tensor, tuple[Tensor, Tensor] | None]) -> None:
+        # Without VNNI, sums of two products are kept in 16 bits, which leaves a weight only 7.
+        top, self._sizes = 127 if machine.has_vnni() else 63, [len(x) for x, _ in layers]
+        digits, scales = [], []
+        for weight, gain in layers:
+            for part in (slice(first, first + _ROWS) for first in range(0, len(weight), _ROWS)):
+                rows = weight[part].float()
+                turned, largest = _turned(rows.addmm(gain[0][part], gain[1]) if gain else rows)
+                digits.append(turned.mul_(top / largest).round_().char())
+                scales.append(largest[:, 0] / top / 127)
+        packed = torch.ops.onednn.qlinear_prepack(torch.cat(digits), None)
+        self._given = packed, torch.cat(scales), torch.zeros(sum(self._sizes), dtype=torch.long)
+        self._inputs: Tensor | None = None
+        self._products: dict[int, Tensor] = {}
+
+    def __call__(self, inputs: Tensor, place: int = 0) -> Tensor:
+        """[rows, outputs] of one layer. The others' wait for their turn."""
+        if inputs is not self._inputs or place not in self._products:
+            turned, largest = _turned(inputs)
+            digits = torch.add(_MIDDLE, turned.div_(largest), alpha=127, out=turned).short().byte()
+            product = torch.ops.onednn.qlinear_pointwise.default(
+                digits, 1.0, 128, *self._given, None, 1.0, 0, torch.float32, "none", [], ""
+            )
+            self._products = dict(
+                enumerate(product.mul_(largest).unsafe_split_with_sizes(self._sizes, 1))
+            )
+        own = self._products.pop(place)
+        self._inputs = inputs if self._products else None
+        return own
 
 
 class _Layer:
-    def __init__(
-        self, weight: Tensor, bias: Tensor | None, gain: tuple[Tensor, Tensor] | None
-    ) -> None:
-        self._weight, self._bias, self.forward = weight, bias, _Matrix(weight, gain)
+    def __init__(self, layer: nn.Linear, matrix: _Matrix, place: int, is_head: bool) -> None:
+        self._weight, self._matrix, self._place, self._is_head = (
+            layer.weight,
+            matrix,
+            place,
+            is_head,
+        )
+        self._bias = None if layer.bias is None else layer.bias.detach()
 
     @cached_property
-    def backward(self) -> _Matrix:
-        return _Matrix(self._weight.T)
-
-    def __call__(self, inputs: Tensor) -> Any:
-        product = (
-            _Product.apply(inputs, self)  # type: ignore[no-untyped-call]
-            if inputs.requires_grad
-            else self.forward.times(inputs)
+    def backward(self) -> Any:
+        """The head's gradient is a sum of many small chances, which would be rounded away."""
+        weight = self._weight.detach()
+        return (
+            partial(torch.mm, mat2=weight.float()) if self._is_head else _Matrix((weight.T, None))
         )
-        return product if self._bias is None else product + self._bias
+
+    def __call__(self, inputs: Tensor, adapter: tuple[Any, Any, float] = (None, None, 0)) -> Any:
+        product: Any = _Product.apply if torch.is_grad_enabled() else _Layer.forward
+        return product(self, inputs, *adapter)
+
+    def forward(self, inputs: Tensor, down: Any, up: Any, scale: float) -> Tensor:
+        product = self._matrix(inputs, self._place)
+        if down is not None:
+            product.addmm_(inputs.flatten(0, -2).mm(down.t()), up.t(), alpha=scale)
+        if self._bias is not None:
+            product += self._bias
+        return product.view(*inputs.shape[:-1], -1)
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, layer: _Layer) -> Tensor:
-        context.layer = layer
-        return layer.forward.times(inputs)
+    def forward(context: Any, layer: _Layer, inputs: Tensor, *adapter: Any) -> Tensor:
+        context.layer, context.scale = layer, adapter[2]
+        context.save_for_backward(inputs, *adapter[:2])
+        return layer.forward(inputs, *adapter).detach()
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Any:
-        return context.layer.backward.times(gradients[0]), None
+        (inputs, down, up), slope = context.saved_tensors, gradients[0].flatten(0, -2)
+        back, slopes = context.layer.backward(slope), [None, None]
+        if down is not None:
+            rows, low = inputs.flatten(0, -2), slope @ up * context.scale
+            back.addmm_(low, down)
+            slopes = [low.T @ rows, slope.T @ (rows @ down.T * context.scale)]
+        return None, back.view_as(inputs), *slopes, None
 
 
-@lru_cache(maxsize=1)  # queries, keys and values have one input
-def _rounded(inputs: Tensor) -> tuple[Tensor, Tensor]:
-    scaled, scale = _turned(inputs, 127)
-    return scaled.add_(128.5).to(torch.uint8), scale
-
-
-def _turned(rows: Tensor, top: int) -> tuple[Tensor, Tensor]:
-    """Each row scaled to reach `top`, and what to multiply it by to undo that."""
-    size = math.gcd(rows.shape[-1], _BLOCK)
-    blocks = rows.reshape(-1, size), _turn(size)
-    turned = torch.ops.mkldnn._linear_pointwise(*blocks, None, "none", [], "").view(rows.shape)
-    scale = torch.maximum(turned.amax(-1, True), -turned.amin(-1, True)).clamp_(min=1e-30).div_(top)
-    return turned.div_(scale), scale
+def _turned(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """With the size of each row's largest number."""
+    blocks = rows.reshape(-1, size := math.gcd(width := rows.shape[-1], _BLOCK))
+    if blocks.shape[0] < _FEW_BLOCKS:
+        turned = blocks.mm(_turn(size))
+    else:
+        turned = torch.ops.mkldnn._linear_pointwise(blocks, _turn(size), None, "none", [], "")
+    turned = turned.view(-1, width)
+    return turned, turned.abs().amax(1, True).clamp_min_(1e-30)
 
 
 @cache

@@ -45,8 +45,8 @@ class LanguageModel(Framing):
 
     @property
     def dtype(self) -> Any:
-        """Of the states. It changes when weights stored in bfloat16 become integers."""
-        return self.network.get_input_embeddings().weight.dtype
+        """Of the states."""
+        return torch.float32 if self.int8 else self.network.dtype
 
     def run(self, part: Any = None, **inputs: Any) -> Any:
         """The network, or a part of it, on inputs that may still be on the CPU."""
@@ -63,8 +63,7 @@ def load(
     text would disagree.
     """
     if (lm := _load_base(name, adapter, max_tokens, int8)).int8:
-        # The head's gradient is a sum of many small chances, which would be rounded away.
-        integers.use_integers(lm.network, {}, spared=lm.network.get_output_embeddings())
+        integers.use_integers(lm.network)
     large.checkpoint_if_large(lm.network, lm.int8)
     if adapter := if_filled(adapter):
         _attach(lm, adapter, trainable=True)
@@ -90,6 +89,7 @@ def _attach(lm: LanguageModel, adapter: Path, trainable: bool) -> None:
     # Left to itself, PEFT would read the file into the first GPU, wherever the model is.
     options: dict[str, Any] = {"is_trainable": trainable, "torch_device": "cpu"}
     lm.network = PeftModel.from_pretrained(lm.network, adapter, **options).eval()
+    integers.fuse_adapter(lm.network)
 
 
 def _load_base(name: str, adapter: Path | None, max_tokens: int, int8: bool) -> LanguageModel:

@@ -71,7 +71,7 @@ def read(lm: LanguageModel, rows: Sequence[Tokens], temperature: float = 1.0) ->
     for batch in batches([tree.size for tree in trees], BATCH_TOKENS, range(len(trees))):
         found = _forward(lm, [trees[i] for i in batch], temperature, states=True)
         for nodes, chosen in zip(found.nodes, found.chosen, strict=True):
-            yield Reading(found.choices.detach()[nodes], found.states[nodes], chosen[: len(nodes)])
+            yield Reading(found.choices[nodes], found.states[nodes], chosen[: len(nodes)])
 
 
 def own_sizes(lm: LanguageModel, items: Sequence[Sequence[Tokens]]) -> list[int]:
@@ -113,12 +113,34 @@ def _forward(
     ]
     wanted = sorted({place for path in paths for place, _ in path}) or [0]
     logits, hidden = _run(lm, trees, torch.tensor(wanted).to(lm.device), states)
-    choices = (logits if temperature == 1 else logits / temperature).log_softmax(-1)
-    node_at, known = {place: node for node, place in enumerate(wanted)}, choices.shape[1]
+    node_at, known = {place: node for node, place in enumerate(wanted)}, logits.shape[1]
     places, real = pad([node_at[place] * known + token for place, token in x] for x in paths)
-    picked = choices.flatten().index_select(0, places.flatten().to(lm.device)).cpu()
+    pick: Any = _Picked.apply
+    picked, choices = pick(
+        logits if temperature == 1 else logits / temperature, places.to(lm.device)
+    )
     nodes = [[node_at[place] for place, _ in path] for path in paths]
-    return _Pass(choices, hidden, nodes, picked.view_as(places).where(real > 0, 0))
+    return _Pass(choices, hidden, nodes, picked.cpu().where(real > 0, 0))
+
+
+class _Picked(torch.autograd.Function):
+    """Log-probabilities at some flat places, then all. Autograd would need two more such tables."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+        context.save_for_backward(choices := logits.log_softmax(-1), places)
+        context.mark_non_differentiable(choices)
+        context.set_materialize_grads(False)
+        return choices.flatten()[places], choices
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> Any:
+        (choices, places), slope = context.saved_tensors, gradients[0].flatten()
+        sums = slope.new_zeros(len(choices)).index_add_(
+            0, places.flatten() // choices.shape[1], slope
+        )
+        back = choices.exp().mul_(-sums[:, None])
+        return back.view(-1).index_add_(0, places.flatten(), slope).view_as(back), None
 
 
 def _run(
