@@ -8,11 +8,12 @@ from tandem.lm import attention
 from tandem.lm.tree import additive
 
 
-@pytest.mark.parametrize("dense", [1, 30, 10**6])
+@pytest.mark.parametrize(("dense", "few"), [(1, 0), (30, 0), (10**6, 0), (30, 10**6)])
 @pytest.mark.parametrize("seed", range(12))
-def test_it_is_torchs_attention_whichever_keys_are_shared(monkeypatch, seed, dense):
+def test_it_is_torchs_attention_whichever_keys_are_shared(monkeypatch, seed, dense, few):
     monkeypatch.setattr(attention, "DENSE", dense)
-    monkeypatch.setattr(attention, "_ROWS", 8)
+    monkeypatch.setattr(attention, "FEW", few)
+    monkeypatch.setattr(attention, "_ROWS", 4)
     torch.manual_seed(seed)
     queries, keys, groups = (1, 7, 30)[seed % 3], 40, (1, 2, 4)[seed // 4]
     runs = torch.rand(queries, keys // 5) < torch.rand(keys // 5) ** (4, 0.1)[seed % 2]

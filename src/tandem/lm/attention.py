@@ -5,26 +5,38 @@ one sparse product, and the parts are merged (arXiv 2402.05099). With a mask alo
 pay for all the others.
 """
 
-import math
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
 NAME = "tandem"
 DENSE = 1024  # pairs of a query and a key, from which a run repays a product of its own
+FEW = 12_000  # such pairs in a whole pass, up to which one product with a mask is quicker
 _ROWS = 128  # of one product, whose scores then stay in the processor's cache
-_Part = tuple[Tensor, Tensor, Tensor]  # the weighted values, the top score and the weights' sum
+# [queries, heads, size] of the values' weighted mean, and [queries, heads] of the weights' log-sum
+_Part = tuple[Tensor, Tensor]
 
 
 class _Block(NamedTuple):
     rows: Tensor
     keys: slice
     mask: Tensor | None  # to add
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Any:
+        given = (
+            query.index_select(0, self.rows).transpose(0, 1),
+            key[:, self.keys],
+            value[:, self.keys],
+        )
+        means, totals = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+            *(x[None] for x in given), attn_mask=self.mask, scale=scaling
+        )
+        return means[0].transpose(0, 1), totals[0].T
 
 
 class Sight:
@@ -34,6 +46,7 @@ class Sight:
     """
 
     def __init__(self, seen: Tensor) -> None:
+        self._mask = torch.where(seen, 0.0, -torch.inf) if seen.numel() <= FEW else None
         self._blocks, rest = list(_blocks(seen)), seen.clone()
         for block in self._blocks:
             rest[:, block.keys] = False
@@ -44,29 +57,41 @@ class Sight:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         """All are [1, heads, tokens, size], and so is the result."""
-        given, rows = (query[0] * (scaling / math.log(2)), key[0], value[0]), self._all_rows
-        parts = [_dense(block, *given) for block in self._blocks]
+        if self._mask is not None:
+            return scaled_dot_product_attention(
+                query, key, value, self._mask, scale=scaling, enable_gqa=True
+            )
+        given, rows = (query[0].transpose(0, 1), key[0], value[0], scaling), self._all_rows
+        parts = [block.attend(*given) for block in self._blocks]
         parts += [self._sparse(*given)] if len(self._rows) else []
-        sums, tops, totals = (torch.cat(x, 1) for x in zip(*parts, strict=True))
-        top = torch.full(query.shape[1:3], -torch.inf)
-        shares = (tops - top.scatter_reduce_(1, rows.expand_as(tops), tops, "amax")[:, rows]).exp2()
-        shares /= torch.zeros_like(top).index_add_(1, rows, shares * totals)[:, rows]
-        return torch.zeros(query.shape).index_add_(2, rows, sums.mul_(shares[..., None])[None])
+        means, totals = (torch.cat(x) for x in zip(*parts, strict=True))
+        top = torch.full(given[0].shape[:2], -torch.inf)
+        top.scatter_reduce_(0, rows[:, None].expand_as(totals), totals, "amax")
+        shares = (totals - top[rows]).exp_()
+        shares /= torch.zeros_like(top).index_add_(0, rows, shares)[rows]
+        found = torch.zeros(given[0].shape).index_add_(0, rows, means.mul_(shares[..., None]))
+        return found.transpose(0, 1)[None]
 
-    def _sparse(self, query: Tensor, key: Tensor, value: Tensor) -> _Part:
-        (heads, _, size), width = query.shape, int(self._counts.max())
+    def _sparse(self, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> _Part:
+        (_, heads, size), width = query.shape, int(self._counts.max())
         room = key.stride(0) // size  # a cache keeps spare places after each head's tokens
         pattern, places = self._found = self._found or self._pattern(heads, key, room, width)
         keys, values = (x.as_strided((pattern.shape[1], size), (size, 1)) for x in (key, value))
-        asking = query.index_select(1, self._rows).view(-1, size)
+        asking = query.transpose(0, 1).index_select(1, self._rows).view(-1, size)
         scores = torch.full((heads, len(self._rows), width), -torch.inf)
-        scores.put_(places, torch.sparse.sampled_addmm(pattern, asking, keys.T).values())
-        tops, totals = _into_weights(scores)
-        starts, weights = pattern.crow_indices()[:-1], scores.take(places)
-        sums = embedding_bag(
-            pattern.col_indices(), values, starts, mode="sum", per_sample_weights=weights
+        scores.put_(
+            places, torch.sparse.sampled_addmm(pattern, asking, keys.T, alpha=scaling).values()
         )
-        return sums.view(heads, -1, size), tops, totals
+        weights, starts = scores.softmax(-1), pattern.crow_indices()[:-1]
+        means = embedding_bag(
+            pattern.col_indices(),
+            values,
+            starts,
+            mode="sum",
+            per_sample_weights=weights.take(places),
+        )
+        totals = scores.amax(-1) - weights.amax(-1).log_()
+        return means.view(heads, -1, size).transpose(0, 1), totals.T
 
     def _pattern(self, heads: int, key: Tensor, room: int, width: int) -> tuple[Tensor, Tensor]:
         """Which keys each head's queries see, and where among the scores each such pair goes."""
@@ -89,24 +114,9 @@ def _blocks(seen: Tensor) -> Iterator[_Block]:
     runs = edges.unfold(0, 2, 1)[edges.diff() * count >= DENSE]
     sharing = seen[:, runs[:, 0]].sum(0)
     for first, end in runs[(sharing > 1) & (sharing * runs.diff()[:, 0] >= DENSE)].tolist():
-        for rows in seen[:, first].nonzero()[:, 0].split(_ROWS):
+        for rows in seen[:, first].nonzero()[:, 0].split(2 * _ROWS):
             own = seen[rows, (keys := slice(first, min(end, width - count + int(rows[-1]) + 1)))]
             yield _Block(rows, keys, None if own.all() else torch.where(own, 0.0, -torch.inf))
-
-
-def _dense(block: _Block, query: Tensor, key: Tensor, value: Tensor) -> _Part:
-    (heads, _, size), groups, count = query.shape, len(key), len(block.rows)
-    asking = query.index_select(1, block.rows).view(groups, -1, size)
-    scores = (asking @ key[:, block.keys].mT).view(heads, count, -1)
-    tops, totals = _into_weights(scores if block.mask is None else scores.add_(block.mask))
-    sums = scores.view(groups, -1, scores.shape[2]) @ value[:, block.keys]
-    return sums.view(heads, count, size), tops, totals
-
-
-def _into_weights(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """A softmax in place, less its division. In base 2 it takes half of the time."""
-    tops = scores.amax(-1)
-    return tops, scores.sub_(tops[..., None]).exp2_().sum(-1)
 
 
 def in_strips(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
