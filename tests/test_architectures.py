@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, pre_tokenizers
 from tokenizers.models import Unigram
 
 from tandem.datasets.conversation import with_system
-from tandem.lm import decoding
+from tandem.lm import decoding, guessing
 from tandem.lm.adapter import ensure_adapter, save_adapter
 from tandem.lm.chat import text_ids
 from tandem.lm.hub import check_model
@@ -155,6 +155,28 @@ def test_a_base_model_that_ships_a_template_goes_on_from_a_text(models, tmp_path
         assert tokenizer.decode(prompt + answer) == "</s>Go on</s>"
         prompt, (answer,) = lm.encode(with_system("Go", "Be kind"), ["on"])
         assert tokenizer.decode(prompt + answer).endswith("<user> Go<turn><bot> on</s>")
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen3_moe"])
+def test_guesses_save_passes_and_change_no_text(kind, models, tmp_path, monkeypatch):
+    """Texts with one seed agree until their given starts part them, so some guesses are wrong."""
+    monkeypatch.setattr(decoding, "_CPU_TEXTS", 1)
+    build(kind, models, tmp_path)
+    lm, passes = load_frozen(str(tmp_path), None, 512), []
+    prompts = [lm.prompt_ids(with_system(text, PROMPTS[1] * 4), 24) for text in ANSWERS[:2]]
+    lm.network.get_input_embeddings().register_forward_pre_hook(lambda *_: passes.append(1))
+    draws = [Draw(x, 24, heat, 0) for x in prompts for heat in (0, 1)]
+    firsts = zip(draws, draw_tokens(lm, draws), strict=True)
+    draws += [x._replace(start=(*own[:n], 5)) for x, own in firsts for n in (6, 12, 18)]
+
+    def written():
+        passes.clear()
+        return draw_tokens(lm, draws), len(passes)
+
+    guessed, few = written()
+    monkeypatch.setattr(guessing.Guesser, "after", lambda *_: [])
+    plain, many = written()
+    assert guessed == plain and few < 0.9 * many
 
 
 @pytest.mark.parametrize("kind", ["llama", "phi3", "qwen3_moe", "gemma3_text", "lfm2"])

@@ -1,7 +1,7 @@
 """Two ways to run a model a token at a time.
 
-`after` takes the places of the texts that go on, each with its token. It gives [texts, vocabulary]
-of logits: for those, and then for the next ones that have not begun.
+`after` takes the places among its last logits from which texts go on, each with the tokens to read.
+It gives logits after each of those, and then after the prompts of the next texts that begin.
 """
 
 from collections import deque
@@ -21,8 +21,8 @@ from tandem.lm.model import LanguageModel
 from tandem.lm.scoring import widest_row
 from tandem.lm.tree import additive, common_length, shared_start
 
-TREE_BYTES = 2 << 30  # of keys and values besides the common start, if all texts ran to the limit
-_CHUNK = 512  # tokens of prompts, after which no more join in one pass
+TREE_BYTES = 5 << 28  # of keys and values besides the common start, if all texts ran to the limit
+_CHUNK = 128  # tokens of prompts, after which no more join in one pass
 _CPU_TEXTS = 32  # keep a core busy. Four times as many do better, if attention is sparse.
 
 
@@ -41,14 +41,14 @@ class InRows:
             start = torch.full((len(distinct), 1), lm.config.decoder_start_token_id)
             self._inputs |= {"ids": start, "encoded": encoded.last_hidden_state}
 
-    def after(self, going: Tensor, picked: Tensor) -> Tensor:
+    def after(self, going: list[int], read: list[list[int]]) -> Tensor:
         cache: Any = self._cache
         if cache is None:
             return self._forward()[self._places.to(self._lm.device)]
         if not torch.equal(kept := self._places[going], torch.arange(len(self._inputs["ids"]))):
             cache.reorder_cache(kept.to(self._lm.device))
             self._inputs = {name: value[kept] for name, value in self._inputs.items()}
-        self._places, self._inputs["ids"] = torch.arange(len(going)), picked[:, None]
+        self._places, self._inputs["ids"] = torch.arange(len(going)), torch.tensor(read)
         if self._lm.is_causal:
             self._inputs["mask"] = functional.pad(self._inputs["mask"], (0, 1), value=1)
         return self._forward()
@@ -91,15 +91,17 @@ class InTree:
         own = self._seen[place]
         self._resumed.appendleft((own & (own.cumsum(0) <= known), prompt))
 
-    def after(self, going: Tensor, picked: Tensor) -> Tensor:
+    def after(self, going: list[int], read: list[list[int]]) -> Tensor:
         self._seen = self._seen[going]
         resumed = self._readmit()
         joining = self._admit(sum(map(len, resumed)))
-        tokens = [*picked.tolist(), *chain(*resumed, *(own for _, own in joining))]
+        tokens = list(chain(*read, *resumed, *(own for _, own in joining)))
         self._forget(len(tokens))
-        live, width = len(going), self._seen.shape[1]
-        seen = functional.pad(torch.eye(len(tokens), dtype=torch.bool), (width, 0))
-        seen[:live, :width], wanted = self._seen[:live], list(range(live))
+        owners = torch.tensor([i for i, own in enumerate(read) for _ in own], dtype=torch.long)
+        count, width = len(owners), self._seen.shape[1]
+        seen = torch.zeros(len(tokens), width + len(tokens), dtype=torch.bool)
+        seen[:count, :width], wanted = self._seen[owners], list(range(count))
+        seen[:count, width : width + count] = (owners[:, None] == owners).tril()
 
         def add(before: Tensor, size: int) -> Tensor:
             end = (first := wanted[-1] + 1 if wanted else 0) + size
@@ -108,7 +110,7 @@ class InTree:
             wanted.append(end - 1)
             return torch.cat([before, torch.arange(first, end) + width])
 
-        for kept, own in zip(self._seen[live:], resumed, strict=True):
+        for kept, own in zip(self._seen[len(going) :], resumed, strict=True):
             add(kept.nonzero()[:, 0], len(own))
         for shared, own in joining:
             self._path = add(self._path[:shared], len(own))

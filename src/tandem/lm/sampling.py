@@ -21,6 +21,7 @@ from tandem.datasets.conversation import Prompt
 from tandem.learning.statistics import known_mean
 from tandem.lm.batching import batches
 from tandem.lm.decoding import InRows, InTree
+from tandem.lm.guessing import Guesser
 from tandem.lm.model import LanguageModel
 from tandem.lm.scoring import packs
 from tandem.lm.tree import common_length
@@ -28,7 +29,7 @@ from tandem.lm.tree import common_length
 BATCH_TOKENS = 16_384
 SHARED_TOKENS = 64  # if prompts share so many with their neighbours, texts are written as a tree
 TREE_TEXTS = 512  # that take turns in one tree, which is a job for one of a cluster's workers
-_FREE = -1  # in the place of a token that is not given
+_CHEAP_TOKENS = 40  # in one pass, which then costs little more than with one
 
 
 class Request(NamedTuple):
@@ -108,51 +109,86 @@ def _draw(lm: LanguageModel, draws: Sequence[Draw], top_p: float) -> list[_Drawn
     return [found[i] for i in range(len(draws))]
 
 
-@torch.no_grad()
+class _Text:
+    """One that is being written, for the draw at `index`."""
+
+    def __init__(self, index: int, draw: Draw, guesser: Guesser) -> None:
+        self.index, self.draw, self._guesser = index, draw, guesser
+        self.luck = np.random.default_rng(draw.seed).random(draw.tokens)
+        self.tokens, self.count, self._log_prob, self._streak = list(draw.prompt), 0, 0.0, 0
+        guesser.learn(draw.prompt)
+
+    @property
+    def drawn(self) -> _Drawn:
+        return _Drawn(self.tokens[len(self.draw.prompt) :], self._log_prob)
+
+    def to_read(self, spare: int) -> list[int]:
+        """Its last token and some guesses: the more, the longer they have been right."""
+        most = min(spare, 2 * self._streak, self.draw.tokens - self.count - 1)
+        return [self.tokens[-1], *self._guesser.after(self.tokens, most)]
+
+    def add(self, token: int, log_prob: float) -> bool:
+        """Whether it has room for more, and more is wanted."""
+        self.tokens.append(token)
+        self.count, self._log_prob = self.count + 1, self._log_prob + log_prob
+        self._streak = (self._streak + 1) * self._guesser.hear(self.tokens)
+        return (not self.draw.hear or self.draw.hear(token)) and self.count < self.draw.tokens
+
+
+@torch.inference_mode()
 def _decode(lm: LanguageModel, in_tree: bool, top_p: float, draws: list[Draw]) -> list[_Drawn]:
-    limits, ends = torch.tensor([draw.tokens for draw in draws]), torch.tensor(list(lm.ends))
-    most, prompts = int(limits.max()), [draw.prompt for draw in draws]
-    luck = torch.tensor(np.array([np.random.default_rng(x.seed).random(most) for x in draws]))
-    rows = torch.tensor([[*x.start, *[_FREE] * (most - len(x.start))] for x in draws])
-    temperatures = torch.tensor([float(draw.temperature) for draw in draws])
-    lengths, sums = torch.zeros_like(limits), torch.zeros(len(draws))
-    decoder = InTree(lm, prompts, most) if in_tree else InRows(lm, prompts)
-    live = going = picked = torch.arange(0)
-    waiting = deque(range(len(draws)))
+    prompts, guesser = [draw.prompt for draw in draws], Guesser()
+    decoder = InTree(lm, prompts, max(x.tokens for x in draws)) if in_tree else InRows(lm, prompts)
+    texts = [_Text(i, draw, guesser) for i, draw in enumerate(draws)]
+    waiting, live = deque(texts), dict[int, _Text]()  # by their places among the last logits
 
-    def drawn(i: int) -> _Drawn:
-        return _Drawn(rows[i, : lengths[i]].tolist(), sums[i].item())
-
-    def go_on(place: int, i: int) -> None:
-        then, known = draws[i].then, draws[i].prompt + drawn(i).ids[:-1]
-        if then and (new := then(drawn(i))) and isinstance(decoder, InTree):
+    def go_on(text: _Text, place: int) -> None:
+        if text.draw.then and (new := text.draw.then(text.drawn)) and isinstance(decoder, InTree):
             runtime.current().journal.calls += 1
-            decoder.resume(place, common_length(known, new.prompt[:-1]), new.prompt)
-            waiting.appendleft(i)
-            draws[i], rows[i], lengths[i], sums[i] = new, _FREE, 0, 0
-            luck[i] = torch.tensor(np.random.default_rng(new.seed).random(most))
+            decoder.resume(place, common_length(text.tokens[:-1], new.prompt[:-1]), new.prompt)
+            texts[text.index] = _Text(text.index, new, guesser)
+            waiting.appendleft(texts[text.index])
 
-    while len(going) or waiting:
-        logits = decoder.after(going, picked[going])
-        joined = [waiting.popleft() for _ in range(len(logits) - len(going))]
-        live = torch.cat([live[going], torch.tensor(joined, dtype=torch.long)])
-        place = live, lengths[live]
-        picked = _pick(logits, temperatures[live], luck[place].float(), top_p)
-        rows[place] = picked = picked.where(rows[place] == _FREE, rows[place])
-        sums[live] -= cross_entropy(logits, picked.to(logits.device), reduction="none").cpu()
-        lengths[live] += 1
-        each = zip((draws[i].hear for i in live.tolist()), picked.tolist(), strict=True)
-        wanted = torch.tensor([not hear or hear(token) for hear, token in each])
-        wanted &= ~torch.isin(picked, ends) & (lengths < limits)[live]
-        for ended in (~wanted).nonzero()[:, 0].tolist():
-            go_on(ended, int(live[ended]))
-        going = wanted.nonzero()[:, 0]
-    return list(map(drawn, range(len(draws))))
+    while live or waiting:
+        spare = _CHEAP_TOKENS // max(1, len(live)) - 1 if in_tree else 0
+        read = [text.to_read(spare) for text in live.values()]
+        logits = decoder.after(list(live), read)
+        begun = [waiting.popleft() for _ in range(len(logits) - sum(map(len, read)))]
+        guessed = [
+            *zip(live.values(), (x[1:] for x in read), strict=True),
+            *((x, []) for x in begun),
+        ]
+        places = [(text, text.count + n) for text, own in guessed for n in range(len(own) + 1)]
+        picked, live, first = _next_tokens(logits, places, top_p), {}, 0
+        for text, guesses in guessed:
+            for place, guess in enumerate([*guesses, None], first):
+                token, log_prob = picked[place]
+                if not text.add(token, log_prob) or token in lm.ends:
+                    go_on(text, place)
+                    break
+                if token != guess:
+                    live[place] = text
+                    break
+            first += len(guesses) + 1
+    return [text.drawn for text in texts]
+
+
+def _next_tokens(
+    logits: Tensor, places: Sequence[tuple[_Text, int]], top_p: float
+) -> list[tuple[int, float]]:
+    """With their log-probabilities, at a place of a completion for each row."""
+    temperatures = torch.tensor([float(text.draw.temperature) for text, _ in places])
+    luck = torch.tensor([text.luck[n] for text, n in places]).float()
+    picked = _pick(logits, temperatures, luck, top_p).tolist()
+    tokens = [(x.draw.start[n:] or [own])[0] for (x, n), own in zip(places, picked, strict=True)]
+    losses = cross_entropy(logits, torch.tensor(tokens, device=logits.device), reduction="none")
+    return list(zip(tokens, (-losses).tolist(), strict=True))
 
 
 def _pick(logits: Tensor, temperatures: Tensor, luck: Tensor, top_p: float) -> Tensor:
     """[rows] of tokens from [rows, vocabulary], by inverting each row's cumulative distribution."""
-    picked, hot = logits.argmax(-1).cpu(), temperatures > 0
+    picked, hot = torch.empty(len(logits), dtype=torch.long), temperatures > 0
+    picked[~hot] = logits[~hot].argmax(-1).cpu()
     if hot.any():
         heat, luck = (x[hot, None].to(logits.device) for x in (temperatures, luck))
         chances = (logits[hot] / heat).softmax(-1)
