@@ -452,6 +452,23 @@ def test_the_students_loss_on_paper(learner):
     assert found["reward"].log().item() == pytest.approx(own[0].sum().item(), abs=1e-3)
 
 
+def test_every_step_compares_its_attempts_with_the_parent(learner, monkeypatch):
+    parent, real, parts = load(learner), learning.loss_share, []
+    monkeypatch.setattr(learning, "loss_share", lambda *x: parts.append(x[-1]) or real(*x))
+    attempts = [
+        Judged(prompt, text, False, len(text), "", False)
+        for prompt in ("1 key", "2 ball", "3 key")
+        for text in ("drop", "open the door")
+    ]
+    settings = params_of({"train_student.batch_prompts": 1}).train_student
+    tuner = Tuner(load(learner), 4, 0.1, None, 0)
+    learning.train(tuner, [], list(datasets.advantages(attempts)), settings, 0)
+    assert len(parts) == 3
+    for (item,) in parts[1:]:
+        with torch.no_grad():
+            torch.testing.assert_close(item.before, [x.chosen for x in read(parent, item.rows)])
+
+
 def test_the_rate_rises_holds_and_falls_on_paper():
     optimizer, rates = torch.optim.Adam([torch.zeros(1, requires_grad=True)], lr=8.0), []
     rate = schedule(optimizer, 8, warm_up=0.5)

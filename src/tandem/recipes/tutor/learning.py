@@ -31,7 +31,7 @@ class Item(NamedTuple):
     rows: list[Tokens]
     answers: int = 1
     advantages: Sequence[float] = ()
-    before: Sequence[Tensor] = ()  # the parent's log-probability of each row's tokens
+    before: Sequence[Tensor] = ()  # the parent's log-probabilities, unless no step has been taken
 
 
 def train(
@@ -68,6 +68,11 @@ def train(
 
     order, size = luck.permutation(len(items)).tolist(), settings.batch_prompts
     batches = [order[first : first + size] for first in range(0, len(order), size)]
+    later = [i for i in sorted(order[size:]) if items[i].advantages]
+    with torch.no_grad():
+        readings = read(lm, [row for i in later for row in items[i].rows])
+        for i in later:
+            items[i] = items[i]._replace(before=[next(readings).chosen for _ in items[i].rows])
     return optimise(tuner, batches, step, "steps", WARM_UP) if batches else []
 
 
@@ -91,17 +96,16 @@ def loss_share(
         if not item.advantages:
             whole = torch.cat(now).sum()
             rehearsal, chance = rehearsal - whole / tokens, chance + whole.exp() / answers
-        for own, before, advantage in zip(now, item.before, item.advantages, strict=False):
+        parents = item.before or [own.detach() for own in now]
+        for own, before, advantage in zip(now, parents, item.advantages, strict=False):
             each = clipped_loss(own, before, torch.tensor(advantage), settings.clip)
             policy = policy + each * len(own) / item.answers / tokens
     loss = rehearsal + settings.policy_weight * policy
     return {"loss": loss, "reward": chance, "rehearsal_loss": rehearsal, "policy_loss": policy}
 
 
-@torch.no_grad()
 def _attempts(lm: LanguageModel, group: Sequence[Advantage]) -> Item:
     """A failed call gets no credit for how its episode ended."""
     turns = (to_imitate(x.prompt, x.text) if x.advantage > 0 else as_written(x) for x in group)
     each = [(y.rows(lm)[0], x.advantage) for x, own in zip(group, turns, strict=True) for y in own]
-    rows = [row for row, _ in each]
-    return Item(rows, len(group), [x for _, x in each], [x.chosen for x in read(lm, rows)])
+    return Item([row for row, _ in each], len(group), [x for _, x in each])
