@@ -4,12 +4,14 @@ Both have the same student and adapter. The reward is the length, so that every 
 """
 
 import tempfile
+from itertools import count
 
 from peers.defaults import CAUSAL
 from peers.questions import ANSWERS, PROMPTS, TOKENS, messages
 from peers.race import Done, Work
 
 ASKED, RANK, LEARNING_RATE = PROMPTS[::4], 16, 1e-4
+_SEEDS = count()  # each run draws anew, so that neither side keeps a lucky set of lengths
 
 
 def tandem() -> Work:
@@ -21,14 +23,14 @@ def tandem() -> Work:
     from tandem.recipes.tutor.params import TrainStudent
     from tandem.recipes.tutor.records import Judged
 
-    tuner = Tuner(load(CAUSAL, int8=True), RANK, LEARNING_RATE, None, seed=0)
+    tuner = Tuner(load(CAUSAL, None, 2048, int8=True), RANK, LEARNING_RATE, None, seed=0)
     # A first pass back rounds the weights for that direction, which is a part of loading.
     log_probs(tuner.lm, [Question("a", ("b",))])[0].sum().backward()
     sizes = {"steps": 1, "batch_prompts": len(ASKED), "max_repeats": 1}
     settings = TrainStudent(**sizes, learning_rate=LEARNING_RATE, policy_weight=1, clip=0.2)
 
     def work() -> Done:
-        requests = [Request(prompt, 1.0, seed) for seed, prompt in enumerate(ASKED * ANSWERS)]
+        requests = [Request(prompt, 1.0, next(_SEEDS)) for prompt in ASKED * ANSWERS]
         pairs = zip(requests, sample(tuner.lm, requests, TOKENS), strict=True)
         judged = [Judged(x.prompt, y.text, False, len(y.text), "", False) for x, y in pairs]
         learning.train(tuner, [], list(datasets.advantages(judged)), settings, 0)
@@ -55,6 +57,7 @@ def trl() -> Work:
     config = GRPOConfig(
         scratch.name,
         max_steps=1,
+        seed=next(_SEEDS),
         learning_rate=LEARNING_RATE,
         num_generations=ANSWERS,
         per_device_train_batch_size=len(ASKED) * ANSWERS,
