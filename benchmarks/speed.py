@@ -23,6 +23,7 @@ from workspaces import tandem
 from tandem import STAGES, Workspace
 from tandem.datasets.records import Preference, read_records
 from tandem.progress import say
+from tandem.recipes.tutor.nearest import TOGETHER
 from tandem.workspace.archive import Archive
 from tandem.workspace.layout import ROUND
 
@@ -76,6 +77,15 @@ def _dpo() -> Contestants:
     }
 
 
+def _teacher() -> Contestants:
+    usual = teacher.asked(TOGETHER)
+    return {
+        "Tandem": partial(teacher.tandem, usual),
+        "generate": partial(teacher.generate, usual),
+        "Tandem, if no two are shown the same": partial(teacher.tandem, teacher.asked(1)),
+    }
+
+
 def _ppo() -> Contestants:
     return {
         "Tandem": ppo.tandem,
@@ -95,7 +105,7 @@ RACES: dict[str, tuple[str, Callable[[], Contestants]]] = {
     "grouped": ("tokens", lambda: {"Tandem": grouped.tandem, "llama.cpp": grouped.llama_cpp}),
     "limit": ("tokens", lambda: {"Tandem": grouped.tandem, "float32": grouped.matrix_product}),
     "grpo": ("answers", lambda: {"Tandem": grpo.tandem, "TRL": grpo.trl}),
-    "teacher": ("answers", lambda: {"Tandem": teacher.tandem, "generate": teacher.generate}),
+    "teacher": ("answers", _teacher),
 }
 
 

@@ -1,36 +1,39 @@
 """The default teacher's corrections, against one batch of transformers' `generate`.
 
-Each question has the notes and its own order of the solved cases. Both sides load the model for
-each run, so that only one holds it at a time.
+Each question has the notes and some solved cases. In a round, `TOGETHER` questions are shown the
+same ones. Both sides load the model for each run, so that only one holds it at a time.
 """
 
 import random
+from itertools import count
 from typing import Any
 
 from tutor_tasks import EXAMPLES, NOTES, SYSTEM
 
 from peers.questions import QUESTIONS, TOKENS, messages
 from peers.race import Done, Work
-from tandem.datasets.conversation import with_system
+from tandem.datasets.conversation import Prompt, with_system
 from tandem.recipes.tutor.prompts import Solved, briefed
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _SOLVED = [Solved(*pair) for pair in EXAMPLES.items()]
-ASKED = [
-    briefed(with_system(question, SYSTEM), NOTES, random.Random(n).sample(_SOLVED, len(_SOLVED)))
-    for n, question in enumerate(QUESTIONS)
-]
 
 
-def tandem() -> Work:
+def asked(together: int) -> list[Prompt]:
+    """Another order stands for other cases."""
+    shown = (random.Random(n // together).sample(_SOLVED, len(_SOLVED)) for n in count())
+    return [briefed(with_system(x, SYSTEM), NOTES, next(shown)) for x in QUESTIONS]
+
+
+def tandem(prompts: list[Prompt]) -> Work:
     from tandem.lm.model import load_frozen
     from tandem.lm.sampling import Request, sample
 
     lm = load_frozen(MODEL, None, 3072, int8=True)
-    return lambda: Done(len(sample(lm, list(map(Request, ASKED)), TOKENS)))
+    return lambda: Done(len(sample(lm, list(map(Request, prompts)), TOKENS)))
 
 
-def generate() -> Work:
+def generate(prompts: list[Prompt]) -> Work:
     """In bfloat16 where the CPU has that."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -44,7 +47,7 @@ def generate() -> Work:
     @torch.inference_mode()
     def work() -> Done:
         inputs = tokenizer.apply_chat_template(
-            list(map(messages, ASKED)),
+            list(map(messages, prompts)),
             add_generation_prompt=True,
             padding=True,
             return_tensors="pt",

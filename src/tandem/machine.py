@@ -1,6 +1,7 @@
 """The threads and the device that this process computes with. It imports torch only if it must."""
 
 import atexit
+import ctypes
 import gc
 import hashlib
 import os
@@ -62,6 +63,12 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(200_000, 20, 20)
     if not gc.get_freeze_count():  # a stage's fork has done so, and looks for open files at its end
         atexit.register(gc.freeze)
+
+
+def return_free_memory() -> None:
+    """glibc keeps the holes that tensors leave, but seldom finds that a new one fits into them."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def device() -> "torch.device":

@@ -20,9 +20,11 @@ from tandem.lm.batching import pad
 from tandem.lm.model import LanguageModel
 from tandem.lm.scoring import widest_row
 from tandem.lm.tree import additive, common_length, shared_start
+from tandem.machine import return_free_memory
 
-TREE_BYTES = 5 << 28  # of keys and values besides the common start, if all texts ran to the limit
-_CHUNK = 128  # tokens of prompts, after which no more join in one pass
+# Of keys and values besides the common start, if all texts ran to the limit. A GPU takes double.
+TREE_BYTES = 1 << 30
+_CHUNK = 128  # tokens of prompts, after which no more join in one pass. More leave a CPU's cache.
 _CPU_TEXTS = 32  # keep a core busy. Four times as many do better, if attention is sparse.
 
 
@@ -75,11 +77,13 @@ class InTree:
     def __init__(self, lm: LanguageModel, prompts: Sequence[list[int]], tokens: int) -> None:
         self._lm, self._waiting, self._tokens = lm, deque(prompts), tokens
         at_once = _CPU_TEXTS * (4 if lm.is_sparse else 1)
-        self._texts = at_once if lm.device.type == "cpu" else len(prompts)
+        is_cpu = lm.device.type == "cpu"
+        self._texts, self._chunk = (at_once, _CHUNK) if is_cpu else (len(prompts), 4 * _CHUNK)
         self._limit = shared_start(prompts) + capacity(lm)
         if not lm.is_sparse:
             self._limit = min(self._limit, widest_row(lm))
         room = min(self._limit, sum(len(prompt) + tokens for prompt in prompts))
+        return_free_memory()  # or this cache would come on top of the last one
         self._cache = Cache(layer_class_to_replicate=cast(Any, partial(_Roomy, room)))
         self._seen = torch.zeros((0, 0), dtype=torch.bool)  # [live texts, places in the row]
         self._last: list[int] = []  # the prompt that joined last
@@ -148,7 +152,7 @@ class InTree:
         """For each prompt that joins: how many tokens it shares with the last, and its others."""
         live, joining = len(self._seen), list[tuple[int, list[int]]]()
         used = int(self._in_use().sum())
-        while self._waiting and live < self._texts and added < _CHUNK:
+        while self._waiting and live < self._texts and added < self._chunk:
             shared = common_length(self._last, (prompt := self._waiting[0])[:-1])
             added += len(prompt) - shared
             if not live:
@@ -176,7 +180,8 @@ def capacity(lm: LanguageModel) -> int:
     config = lm.config.get_text_config(decoder=True)
     heads = config.num_attention_heads
     width = config.hidden_size // heads * (getattr(config, "num_key_value_heads", None) or heads)
-    return int(TREE_BYTES // (2 * config.num_hidden_layers * width * lm.dtype.itemsize))
+    room = TREE_BYTES * (1 if lm.device.type == "cpu" else 2)
+    return int(room // (2 * config.num_hidden_layers * width * lm.dtype.itemsize))
 
 
 class _Roomy(DynamicLayer):
@@ -197,7 +202,7 @@ class _Roomy(DynamicLayer):
             self.keys = key_states[:, :, :0]
         start = self.keys.shape[2]
         if (lacking := start + key_states.shape[2] - self._room[0].shape[2]) > 0:
-            self._room = [functional.pad(x, (0, 0, 0, lacking + _CHUNK)) for x in self._room]
+            self._room = [functional.pad(x, (0, 0, 0, lacking + 4 * _CHUNK)) for x in self._room]
         return self._write(start, key_states, value_states)
 
     def keep(self, places: Tensor) -> None:
