@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import torch
 
 _SPINS, _SOON = "GOMP_SPINCOUNT", "10000"
+_RARELY = (200_000, 20, 20)
 
 
 def use(threads: int) -> None:
@@ -60,8 +61,8 @@ def fit_to_load() -> None:
 
 def collect_garbage_rarely() -> None:
     """Searching the objects of torch and transformers for cycles takes seconds in each process."""
-    gc.set_threshold(200_000, 20, 20)
-    if not gc.get_freeze_count():  # a stage's fork has done so, and looks for open files at its end
+    if gc.get_threshold() != _RARELY:  # a stage's fork inherits it, and must see its files at exit
+        gc.set_threshold(*_RARELY)
         atexit.register(gc.freeze)
 
 

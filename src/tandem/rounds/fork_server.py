@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tandem.fingerprint import fingerprint
+from tandem.machine import collect_garbage_rarely
 
 
 def main(listening: socket.socket, names: list[str]) -> None:
@@ -44,6 +45,7 @@ def _load(names: list[str]) -> None:
             else:
                 importlib.import_module(name)
     fingerprint("tandem")  # of the code as it was imported
+    collect_garbage_rarely()
     gc.freeze()
     gc.enable()
 
