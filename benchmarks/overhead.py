@@ -13,10 +13,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from more_itertools import chunked
 from workspaces import tandem
 
 from tandem import STAGES, Workspace, create_workspace
-from tandem.cluster import pieces
 
 _SCRIPT = """import sys
 
@@ -64,7 +64,7 @@ def night(workspace: Workspace, rounds: int) -> Night:
     started = last = time.time()
     tandem("run", workspace.root, f"--rounds={rounds}")
     seconds, timed = time.time() - started, []
-    for lines in pieces(_log(workspace).read_text().splitlines(), len(STAGES)):
+    for lines in chunked(_log(workspace).read_text().splitlines(), len(STAGES)):
         own, ends = zip(*map(json.loads, lines), strict=True)
         timed.append(Timed(ends[-1] - last, dict(zip(STAGES, own, strict=True))))
         last = ends[-1]

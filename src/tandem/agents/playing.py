@@ -5,9 +5,10 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
+from more_itertools import chunked
+
 from tandem.agents.episode import CUT, Move, Play
 from tandem.agents.toolbox import Session, Toolbox
-from tandem.cluster import pieces
 from tandem.datasets.conversation import Prompt, request_in
 from tandem.errors import BadInput
 from tandem.lm.dialogues import Dialogue, Speaker, converse
@@ -53,7 +54,7 @@ def play(
     # Those that begin alike go together, so that what they share is read once.
     order = sorted(range(len(asks)), key=lambda i: str(asks[i].request.prompt))
     with closing(toolbox):
-        parts = pieces(order, ENVIRONMENTS if toolbox.methods else TREE_TEXTS)
+        parts = chunked(order, ENVIRONMENTS if toolbox.methods else TREE_TEXTS)
         found = [x for part in parts for x in converse(speak, list(map(begin, part)))]
     return [x for _, x in sorted(zip(order, found, strict=True))]
 

@@ -3,7 +3,7 @@
 Work is cut into shards before it gets here, so results do not depend on who computes which.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from tandem import runtime
@@ -15,7 +15,3 @@ Result = TypeVar("Result")
 def spread(work: Callable[[Item], Result], shards: Iterable[Item]) -> Iterator[Result]:
     """As `map`. Both arguments must pickle, and any `Path` in them must be a folder to read."""
     return runtime.current().spread(work, shards)
-
-
-def pieces(items: Sequence[Item], size: int) -> list[list[Item]]:
-    return [list(items[first : first + size]) for first in range(0, len(items), size)]

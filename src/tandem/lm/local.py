@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from numpy.typing import NDArray
 
 from tandem import machine, runtime
-from tandem.cluster import pieces, spread
+from tandem.cluster import spread
 from tandem.datasets.conversation import Chat, Message
 from tandem.errors import BadInput
 from tandem.fingerprint import fingerprint
@@ -131,7 +132,7 @@ class Classifier:
 
     def rate(self, texts: Sequence[str]) -> list[float]:
         """As `reward`, for lone texts. They are read in batches, so nothing is stored."""
-        return [x for values in spread(self._rate, pieces(texts, _BATCH)) for x in values]
+        return [x for values in spread(self._rate, chunked(texts, _BATCH)) for x in values]
 
     def fits(self, prompt: str, answer: str) -> bool:
         return len(self._encode(prompt, answer)["input_ids"][0]) <= self._limit
@@ -142,7 +143,7 @@ class Classifier:
         padding = network.config.pad_token_id is not None
         options = dict(padding=padding, truncation=True, max_length=self._limit)
         encode = partial(tokenizer, split_special_tokens=True, return_tensors="pt", **options)
-        batches = [texts] if padding else pieces(texts, 1)
+        batches = [texts] if padding else chunked(texts, 1)
         return [value for batch in batches for value in self._values(encode(batch))]
 
     def _values(self, inputs: Any) -> list[float]:

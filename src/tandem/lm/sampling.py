@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
@@ -98,7 +99,7 @@ def _draw(lm: LanguageModel, draws: Sequence[Draw], top_p: float) -> list[_Drawn
     has_turns = any(draw.then for draw in draws)
     suits_tree = lm.is_sparse or has_turns or shared >= SHARED_TOKENS
     if in_tree := lm.is_causal and suits_tree and packs(lm):
-        parts = [order[first : first + TREE_TEXTS] for first in range(0, len(order), TREE_TEXTS)]
+        parts = list(chunked(order, TREE_TEXTS))
     else:
         order.sort(key=lambda i: len(draws[i].prompt))
         parts = batches([len(draw.prompt) + draw.tokens for draw in draws], BATCH_TOKENS, order)

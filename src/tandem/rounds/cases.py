@@ -1,7 +1,9 @@
 """A round's table of the fixed cases: what its candidate fixed, what it broke, and what fails."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
+
+from more_itertools import map_reduce
 
 from tandem.datasets.sources import plain
 from tandem.errors import BadInput
@@ -82,8 +84,6 @@ def slices(rows: Sequence[Row], column: str) -> dict[str, dict[str, int]]:
     names = {plain(name): name for row in rows for name in row["columns"]}
     if plain(column) not in names:
         raise BadInput(f"No case has a column '{column}'. {suggest(column, names.values())}")
-    groups = defaultdict(list)
-    for row in rows:
-        groups[str(row["columns"].get(names[plain(column)], ""))].append(row)
+    groups = map_reduce(rows, lambda row: str(row["columns"].get(names[plain(column)], "")))
     counted = {value: count(group) for value, group in groups.items()}
     return dict(sorted(counted.items(), key=lambda x: -x[1]["broken"] - x[1]["failing"]))

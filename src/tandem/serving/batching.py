@@ -1,11 +1,12 @@
 """One thread runs the model, on all the requests that have come while it was busy."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, Full, Queue
 from typing import NamedTuple
+
+from more_itertools import map_reduce
 
 from tandem.errors import explain
 from tandem.lm.model import LanguageModel
@@ -43,10 +44,7 @@ class Batcher:
 
     def _work(self) -> None:
         while all(orders := self._gather()):
-            alike = defaultdict(list)
-            for order in filter(None, orders):
-                alike[id(order.lm), order.top_p].append(order)
-            for batch in alike.values():
+            for batch in map_reduce(filter(None, orders), lambda x: (id(x.lm), x.top_p)).values():
                 _answer(batch)
 
     def _gather(self) -> list[Order | None]:

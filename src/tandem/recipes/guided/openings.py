@@ -7,6 +7,8 @@ from itertools import combinations
 from math import hypot
 from statistics import fmean, stdev
 
+from more_itertools import map_reduce
+
 from tandem.datasets.conversation import Prompt
 from tandem.datasets.records import Preference
 from tandem.recipes.guided.handover import Guided, Learner, Text, draw_k
@@ -69,10 +71,8 @@ def values(
 
 
 def pairs(valued: Sequence[Value], min_errors: float) -> Iterator[Preference]:
-    groups: dict[Prompt, list[Value]] = defaultdict(list)
-    for one in sorted(valued, key=lambda one: -one.value):
-        groups[one.asked].append(one)
-    for asked, group in groups.items():
+    ranked = sorted(valued, key=lambda one: -one.value)
+    for asked, group in map_reduce(ranked, lambda one: one.asked).items():
         for better, worse in combinations(group, 2):
             gap, error = better.value - worse.value, hypot(better.error, worse.error)
             if gap > min_errors * error:

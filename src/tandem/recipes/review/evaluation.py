@@ -5,8 +5,8 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+from more_itertools import chunked
 
-from tandem.cluster import pieces
 from tandem.datasets.conversation import Prompt, request_in
 from tandem.learning.statistics import estimate
 from tandem.lm.sampling import Request, Written
@@ -114,7 +114,7 @@ def _results(
     texts = [x.answer for pair in pairs.values() for x in loop.run(pair, prompts)]
     each = [cases.by_prompt[prompt] for prompt in prompts] * len(pairs)
     found = results(each, texts, _outcomes(job, loop, cases, prompts, texts))
-    return dict(zip(pairs, map(list, pieces(found, len(prompts))), strict=True))
+    return dict(zip(pairs, chunked(found, len(prompts)), strict=True))
 
 
 def _scores(found: Mapping[str, list[Result]]) -> tuple[dict[str, Sequence[float]], int]:

@@ -1,7 +1,8 @@
 """Turns rewarded drafts into the three datasets. Both sides of a pair follow one prompt."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+
+from more_itertools import map_reduce
 
 from tandem.datasets.conversation import Prompt
 from tandem.datasets.records import Preference
@@ -67,8 +68,4 @@ def _revisions(drafts: Sequence[Rewarded]) -> Iterable[list[Rewarded]]:
 def _groups(
     drafts: Sequence[Rewarded], key: Callable[[Rewarded], Hashable]
 ) -> Iterable[list[Rewarded]]:
-    groups = defaultdict(list)
-    for draft in drafts:
-        if draft.reward is not None:
-            groups[key(draft)].append(draft)
-    return groups.values()
+    return map_reduce((x for x in drafts if x.reward is not None), key).values()

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from more_itertools import chunked
 
-from tandem.cluster import pieces
 from tandem.learning.ppo import kl
 from tandem.learning.statistics import known_mean
 from tandem.progress import say
@@ -33,7 +33,7 @@ def evaluate(job: Job[SubgoalsParams], new: Pair, pairs: Mapping[str, Pair]) -> 
     for pair in pairs.values():
         exams += [Exam(pair, "gate", job.seed(), settings.gate_episodes, x) for x in levels]
         exams.append(simulator.fixed(pair))
-    marks, results = pieces(simulator.examine(exams), len(levels) + 1), {}
+    marks, results = list(chunked(simulator.examine(exams), len(levels) + 1)), {}
     for name, (*tried, last) in zip(pairs, marks, strict=True):
         won, results[name] = [x.successes for x in tried], last.results
         gate[name], fixed[name] = [x for each in won for x in each], last.successes

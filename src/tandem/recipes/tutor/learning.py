@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from more_itertools import chunked, map_reduce
 from torch import Tensor
 
 from tandem.learning.ppo import clipped_loss
@@ -42,14 +43,9 @@ def train(
     seed: int,
 ) -> Curve:
     """Each group of attempts is used once, and rehearsal fills the rest of the steps."""
-    lm, luck, places = (
-        tuner.lm,
-        np.random.default_rng(seed),
-        settings.steps * settings.batch_prompts,
-    )
-    groups: dict[object, list[Advantage]] = {}
-    for attempt in attempts if settings.policy_weight else ():
-        groups.setdefault(attempt.prompt, []).append(attempt)
+    lm, luck, size = tuner.lm, np.random.default_rng(seed), settings.batch_prompts
+    places = settings.steps * size
+    groups = map_reduce(attempts if settings.policy_weight else (), lambda x: x.prompt)
     drawn = list(groups.values())[: places // 4 if rehearsals else places]
     items = [item for group in drawn if (item := _attempts(lm, group)).rows]
     weights = [rehearsal.weight for rehearsal in rehearsals]
@@ -66,8 +62,8 @@ def train(
         share = partial(loss_share, settings, tokens, sum(not x.advantages for x in chosen))
         return tuner.step(share, chosen, own_sizes(lm, [item.rows for item in chosen]))
 
-    order, size = luck.permutation(len(items)).tolist(), settings.batch_prompts
-    batches = [order[first : first + size] for first in range(0, len(order), size)]
+    order = luck.permutation(len(items)).tolist()
+    batches = list(chunked(order, size))
     later = [i for i in sorted(order[size:]) if items[i].advantages]
     with torch.no_grad():
         readings = read(lm, [row for i in later for row in items[i].rows])

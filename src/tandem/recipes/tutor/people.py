@@ -1,10 +1,11 @@
 """What people asked, corrected and rated. It outranks the reward and both models."""
 
-from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
+
+from more_itertools import map_reduce
 
 from tandem.datasets.conversation import Prompt, with_system
 from tandem.datasets.logs import Heard
@@ -21,13 +22,10 @@ class People:
         self.requests = {with_system(x.prompt, system): x.prompt for x in heard}
         heard = [replace(x, prompt=with_system(x.prompt, system)) for x in heard]
         self.corrections = {x.prompt: x for x in heard if x.correction}  # the latest counts
-        rated = defaultdict(list)
-        for x in heard:
-            if x.score is not None:
-                rated[x.prompt, x.answer].append(x)
+        scored = (x for x in heard if x.score is not None)
         # For each answer, the latest row with the mean score. An even split says nothing.
         self.thumbs: dict[Prompt, list[Heard]] = {}
-        for (prompt, _), each in rated.items():
+        for (prompt, _), each in map_reduce(scored, lambda x: (x.prompt, x.answer)).items():
             if (score := fmean(x.score or 0 for x in each)) != 0.5:
                 self.thumbs.setdefault(prompt, []).append(replace(each[-1], score=round(score)))
 

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from statistics import fmean
 
+from more_itertools import chunked
+
 from tandem.agents.episode import Play
 from tandem.agents.playing import Ask
-from tandem.cluster import pieces
 from tandem.lm.sampling import Request
 from tandem.recipes.adapters import frozen
 from tandem.recipes.interface import Job
@@ -41,7 +42,7 @@ def roll_in(
     ]
     student = frozen(job, "student", job.parent.student)
     judged = course.judge(attempt(course, student, asks, job.seed("roll-in")))
-    groups = dict(zip(pasts, pieces(judged, settings.answers), strict=True))
+    groups = dict(zip(pasts, chunked(judged, settings.answers), strict=True))
     corrections = []
     for x in found:
         share = fmean(y.verified for y in groups[x]) if x in groups else None

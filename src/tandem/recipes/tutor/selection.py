@@ -6,6 +6,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import TypeVar
 
+from more_itertools import map_reduce
+
 from tandem.agents.episode import Play
 from tandem.datasets.conversation import Prompt
 from tandem.recipes.tutor.memory import Memory
@@ -16,10 +18,7 @@ Row = TypeVar("Row", bound=Judged)
 
 
 def groups(rows: Iterable[Row]) -> dict[Prompt, list[Row]]:
-    found = defaultdict(list)
-    for row in rows:
-        found[row.prompt].append(row)
-    return found
+    return defaultdict(list, map_reduce(rows, lambda row: row.prompt))
 
 
 def telling(group: Sequence[Judged]) -> Judged:
