@@ -96,7 +96,8 @@ def test_prompts_that_begin_alike_share_a_row_and_read_as_they_do_alone(models, 
     with torch.no_grad():
         together, alone = list(read(lm, rows, 0.7)), [next(read(lm, [x], 0.7)) for x in rows]
     assert len(grow(lm, rows)) == 1
-    torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
+    parts = ([(x.chosen, x.states, x.choices) for x in each] for each in (together, alone))
+    torch.testing.assert_close(*parts, atol=1e-4, rtol=0)
 
 
 def test_a_batch_keeps_to_its_limits_with_its_padding():

@@ -28,11 +28,9 @@ class _Block(NamedTuple):
     mask: Tensor | None  # to add
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Any:
-        given = (
-            query.index_select(0, self.rows).transpose(0, 1),
-            key[:, self.keys],
-            value[:, self.keys],
-        )
+        asking = query.index_select(0, self.rows).transpose(0, 1)
+        given = asking, key[:, self.keys], value[:, self.keys]
+        # The kernel of `scaled_dot_product_attention`, which does not pass on the log-sums.
         means, totals = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
             *(x[None] for x in given), attn_mask=self.mask, scale=scaling
         )

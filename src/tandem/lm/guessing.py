@@ -1,7 +1,7 @@
 """Guesses how a text goes on from the texts at hand, so that one pass can check several tokens.
 
 Answers copy much from examples, from a draft in their prompt and from each other. A guess counts
-only where the model draws the same token, so it changes nothing but the time (arXiv 2304.04487).
+only where the model draws the same token, so it changes only time and rounding (arXiv 2304.04487).
 """
 
 from collections.abc import Sequence
@@ -27,9 +27,6 @@ class Guesser:
 
     def after(self, tokens: Sequence[int], most: int) -> list[int]:
         known = (self._next.get(tuple(tokens[-span:])) for span in _SPANS)
-        found = next((token for token in known if token is not None), None) if most > 0 else None
-        return (
-            []
-            if found is None
-            else [found, *self.after([*tokens[-max(_SPANS) :], found], most - 1)]
-        )
+        if most < 1 or (found := next((x for x in known if x is not None), None)) is None:
+            return []
+        return [found, *self.after([*tokens[-max(_SPANS) :], found], most - 1)]

@@ -39,9 +39,15 @@ class Question(NamedTuple):
 class Reading(NamedTuple):
     """At each token of one completion, from the tokens before it. Only `chosen` has gradients."""
 
-    choices: Tensor  # [tokens, vocabulary] of log-probabilities, on the model's device
-    states: Tensor  # [tokens, width], of the last layer
     chosen: Tensor  # [tokens] of the completion's own log-probabilities
+    states: Tensor  # [tokens, width], of the last layer
+    table: Tensor  # the whole pass's `choices`
+    nodes: list[int]
+
+    @property
+    def choices(self) -> Tensor:
+        """[tokens, vocabulary] of log-probabilities, on the model's device."""
+        return self.table[self.nodes]
 
 
 class _Pass(NamedTuple):
@@ -71,7 +77,7 @@ def read(lm: LanguageModel, rows: Sequence[Tokens], temperature: float = 1.0) ->
     for batch in batches([tree.size for tree in trees], BATCH_TOKENS, range(len(trees))):
         found = _forward(lm, [trees[i] for i in batch], temperature, states=True)
         for nodes, chosen in zip(found.nodes, found.chosen, strict=True):
-            yield Reading(found.choices[nodes], found.states[nodes], chosen[: len(nodes)])
+            yield Reading(chosen[: len(nodes)], found.states[nodes], found.choices, nodes)
 
 
 def own_sizes(lm: LanguageModel, items: Sequence[Sequence[Tokens]]) -> list[int]:
