@@ -119,6 +119,13 @@ def test_the_interval_of_one_seed_matches_scipy():
     assert over_seeds([scores]) == pytest.approx((scores.mean(), low, high), abs=0.08)
 
 
+def test_cases_that_all_succeed_or_all_fail_leave_room_for_doubt():
+    unseen = stats.binomtest(0, 20).proportion_ci(method="wilson").high
+    assert over_seeds([[1.0] * 20]) == pytest.approx((1, 1 - unseen, 1))
+    assert over_seeds([[0.0] * 20] * 2) == pytest.approx((0, 0, unseen))
+    assert over_seeds([[0.0, 1.0] * 10], [[0.0, 1.0] * 10]) == pytest.approx((0, -unseen, unseen))
+
+
 @pytest.mark.parametrize("spread_of_seeds", [0, 1])
 def test_the_interval_of_three_seeds_holds_the_truth_as_often_as_it_says(spread_of_seeds):
     rng = np.random.default_rng(0)

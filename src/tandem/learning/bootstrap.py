@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from tandem.learning.statistics import Estimate
+from tandem.learning.statistics import Estimate, estimate
 
 _DRAWS = 2_000
 Scores = Sequence[Sequence[float]]  # for each seed, a score for each case
@@ -32,6 +32,9 @@ def over_seeds(scores: Scores, others: Scores | None = None) -> Estimate:
     draws = mean + (wider * (means[picked] - mean) + luck).mean(1)
     low, high = map(float, np.quantile(draws, [0.025, 0.975]))
     values = np.concatenate([*scores, *(others or [])])
+    if low == high and np.isin(values, (0, 1)).all():  # one outcome alone has nothing to resample
+        unseen = estimate(np.zeros(len(scores[0]))).high
+        low, high = mean - unseen, mean + unseen
     if values.min() >= 0 and values.max() <= 1:
         low, high = max(low, 0.0 if others is None else -1.0), min(high, 1.0)
     return Estimate(mean, low, high)
@@ -43,9 +46,8 @@ def _resample(
     """The mean, and by how much each resample's differs from it."""
     values, counts = np.unique(cases, return_counts=True)
     mean = float(np.mean(cases))
-    return mean, rng.multinomial(len(cases), counts / len(cases), _DRAWS) @ values / len(
-        cases
-    ) - mean
+    drawn = rng.multinomial(len(cases), counts / len(cases), _DRAWS)
+    return mean, drawn @ values / len(cases) - mean
 
 
 def _resample_gain(
