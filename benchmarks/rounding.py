@@ -1,10 +1,12 @@
 """What 8-bit integers cost `tutor`'s models: their greedy answers to the fixed cases, both ways.
 
-Each outcome is a round's `round/promote` folder, of the workspace or of one of its comparisons.
+Each outcome is a round's `round/promote` folder, of the workspace or of one of its comparisons. With
+--retrain, the student of the workspace's last round is trained again on that round's data.
 """
 
 import argparse
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +45,25 @@ def row(job: Job[Any], role: str) -> list[str]:
     return [role, *shares, summary(right[0] - right[1], lowest=-100)]
 
 
-def main(root: Path, outcomes: list[Path], roles: list[str]) -> None:
+def retrained(root: Path, int8: bool, seed: int) -> float:
+    """Its score, which is always that of float32."""
+    (file := ParamsFile.read(root / layout.PARAMS)).update({"student.int8": int8})
+    (recipe, params), start = resolve(file, root), root / layout.START
+    parent = state.with_weights(state.training_pair(root / layout.PARENT), start)
+    with tempfile.TemporaryDirectory() as scratch, working_in(root, params):
+        job = Job(params, seed, "rounding", parent, out := Path(scratch), root, Pair.inside(start))
+        recipe.steps.train_student(job, root / layout.ROUND / "preferences/student", out)
+        judged = answers(replace(job, parent=Pair(parent.teacher, out)), "student", exact=True)
+    return float(np.mean([x.verified for x in judged]))
+
+
+def main(
+    root: Path, outcomes: list[Path], roles: list[str], retrain: list[str], seeds: int
+) -> None:
     params = resolve(ParamsFile.read((root := root.resolve()) / layout.PARAMS), root)[1]
+    for kind in retrain:
+        scores = [retrained(root, kind == "integers", seed) for seed in range(seeds)]
+        print(f"Trained in {kind}, %: {summary(scores)};", *(f"{100 * x:.1f}" for x in scores))
     for outcome in [x.resolve() for x in outcomes]:
         pair = state.with_weights(state.champion_pair(outcome), start := outcome / state.START)
         with tempfile.TemporaryDirectory() as cache, working_in(root, params):
@@ -56,6 +75,8 @@ def main(root: Path, outcomes: list[Path], roles: list[str]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, help="a workspace of `tutor`, with no tools")
-    parser.add_argument("outcomes", type=Path, nargs="+")
+    parser.add_argument("outcomes", type=Path, nargs="*")
+    parser.add_argument("--retrain", nargs="+", choices=("float32", "integers"), default=[])
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--roles", nargs="+", choices=ROLES, default=ROLES)
     main(**vars(parser.parse_args()))
