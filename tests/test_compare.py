@@ -66,6 +66,7 @@ def test_a_comparison_resumes_is_tracked_and_leaves_the_rounds_alone(workspace, 
         compare(workspace, ["usual"], 1, 1, {}, None)
 
 
+@pytest.mark.slow
 def test_steps_and_model_calls_are_counted_and_minutes_include_the_warm_start(base):
     recipe = find_recipe("guided", Path())
     file = ParamsFile.read(recipe.defaults)

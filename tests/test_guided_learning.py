@@ -46,7 +46,8 @@ def doors(tmp_path_factory):
     return lock.build(tmp_path_factory.mktemp("lock"))
 
 
-@pytest.mark.parametrize("algorithm", ["ppo++", "aggrevated"])  # the other two take turns at these
+# The other two take turns at these.
+@pytest.mark.parametrize("algorithm", ["ppo++", pytest.param("aggrevated", marks=pytest.mark.slow)])
 def test_each_kind_of_guidance_finds_a_sparse_reward(doors, algorithm):
     """When it does varies with the last digits, so each has the benchmark's whole budget."""
     job = job_of(doors | {"train_student.algorithm": algorithm})

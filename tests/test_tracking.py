@@ -208,6 +208,7 @@ def champion(workspace):
     return tracked(workspace)[0].get_model_version_by_alias(workspace.slug, "champion")
 
 
+@pytest.mark.slow
 def test_an_earlier_checkout_or_an_older_copy_does_not_set_mlflow_back(
     workspace, tmp_path, monkeypatch
 ):
