@@ -1,7 +1,7 @@
 """What 8-bit integers cost `tutor`'s models: their greedy answers to the fixed cases, both ways.
 
-Each outcome is a round's `round/promote` folder, of the workspace or of one of its comparisons. With
---retrain, the student of the workspace's last round is trained again on that round's data.
+Each outcome is a round's `round/promote` folder, of the workspace or of one of its comparisons.
+With --retrain, the student of the workspace's last round is trained again on that round's data.
 """
 
 import argparse
