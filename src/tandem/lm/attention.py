@@ -45,6 +45,8 @@ class Sight:
 
     def __init__(self, seen: Tensor) -> None:
         self._mask = torch.where(seen, 0.0, -torch.inf) if seen.numel() <= FEW else None
+        if self._mask is not None:
+            return
         self._blocks, rest = list(_blocks(seen)), seen.clone()
         for block in self._blocks:
             rest[:, block.keys] = False
