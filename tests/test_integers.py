@@ -59,6 +59,8 @@ def test_scores_and_gradients_are_near_those_in_float32(kind, vnni, models, tmp_
         )
     for near in (rounded, merged):
         assert 0 < (near - exact).abs().max() < min(0.3, (bare - exact).abs().max() / 3)
+    whole = (torch.cat([x.flatten() for x in each]) for each in (slopes, rounded_slopes))
+    assert torch.cosine_similarity(*whole, 0) > 0.98
     for slope, near in zip(slopes, rounded_slopes, strict=True):
         assert (slope - near).norm() < 0.4 * slope.norm()
 
